@@ -1,0 +1,1 @@
+"""The outside world: wire dialects, HTTP, models, stores, tokenizers and prices."""

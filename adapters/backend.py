@@ -1,0 +1,73 @@
+"""Turns whatever generates text into an upstream that policies can wrap, and records each call for the audit."""
+
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Protocol
+
+from gistline.adapters.dialects.base import WireDialect
+from gistline.adapters.dialects.chat import CHAT
+from gistline.adapters.json_body import as_object, as_text
+from gistline.policies.conversation import Json
+from gistline.policies.edits import Edits
+from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, UpstreamCall
+
+
+class Backend(Protocol):
+    name: str
+
+    def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
+        """A head, then frames, for `body`: the request with its edits applied."""
+
+    async def close(self) -> None: ...
+
+
+class Metered:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    async def send(self, request: Request) -> Events:
+        dialect = request.dialect
+        assert isinstance(dialect, WireDialect)
+        call = UpstreamCall(request, request.wire_body())
+        request.journal.calls.append(call)
+        if request.preview:
+            return
+        reader = dialect.reader()
+        try:
+            async with aclosing(self._backend.respond(request, dialect, call.body)) as events:
+                async for event in events:
+                    if isinstance(event, Head):
+                        call.status = event.status
+                    elif isinstance(event, list) and call.status == 200:
+                        for frame in event:
+                            if frame.data:
+                                reader.feed(frame.data)
+                    yield event
+        finally:
+            call.reply = reader.reply()  # a cancelled call is billed too
+        yield call.reply
+
+
+class PromptModel:
+    """Answers a policy's own prompts."""
+
+    def __init__(self, backend: Backend, model: str | None, shares_client_key: bool) -> None:
+        self._name, self._upstream = backend.name, Metered(backend)
+        self._model, self._shares_client_key = model, shares_client_key
+
+    async def complete(self, request: Request, prompt: str, *, max_tokens: int) -> Reply:
+        dialect = request.dialect if self._shares_client_key else CHAT
+        assert isinstance(dialect, WireDialect)
+        body = dialect.prompt_body(self._model or request.body["model"], prompt, max_tokens)
+        own = replace(request, dialect=dialect, body=body, conversation=dialect.read(body), raw=None, edits=Edits())
+        own.auxiliary = True
+        if not self._shares_client_key:
+            own.headers, own.query = {}, ""
+        events = [event async for event in self._upstream.send(own)]
+        head, *frames, reply = events
+        assert isinstance(head, Head) and isinstance(reply, Reply)
+        if head.status != 200:
+            data = next((frame.data for batch in frames if isinstance(batch, list) for frame in batch), None) or {}
+            detail = as_text(as_object(data.get("error")).get("message"))
+            raise ProxyError(head.status, "upstream_error", f"Upstream `{self._name}` answered {head.status}. {detail}")
+        return reply

@@ -1,0 +1,207 @@
+"""What all dialects share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+from gistline.adapters import sse
+from gistline.adapters.json_body import Draft, as_object, as_text, encode
+from gistline.policies.conversation import Conversation, Json, Message, Path, Result, Step, Text
+from gistline.policies.edits import Edits, HiddenTurn
+from gistline.policies.screen import Screen
+from gistline.policies.upstream import Frame, ProxyError, Reply, Splicer, Usage
+
+_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
+
+class ReplyReader(ABC):
+    """Collects the frames of one response, streamed or whole, into the reply that the model wrote."""
+
+    @abstractmethod
+    def feed(self, data: Json) -> None: ...
+
+    @abstractmethod
+    def reply(self) -> Reply: ...
+
+
+class WireDialect(ABC):
+    name: ClassVar[str]
+    endpoint: ClassVar[str]
+    """The path below /v1."""
+    history_key: ClassVar[str]
+    text_types: ClassVar[Collection[str]] = ("text",)
+
+    @abstractmethod
+    def read(self, body: Json) -> Conversation: ...
+
+    @abstractmethod
+    def reader(self) -> ReplyReader: ...
+
+    @abstractmethod
+    def stream_splicer(self, usage_elsewhere: Usage) -> Splicer: ...
+
+    @abstractmethod
+    def screen_whole(self, data: Json, screen: Screen) -> None:
+        """Filters a unary response in place."""
+
+    @abstractmethod
+    def read_usage(self, usage: Json) -> Usage: ...
+
+    @abstractmethod
+    def add_usage(self, usage: Json, extra: Usage) -> None: ...
+
+    @abstractmethod
+    def prompt_body(self, model: str, prompt: str, max_tokens: int) -> Json: ...
+
+    @abstractmethod
+    def tool_definition(self, name: str, description: str, schema: Json, others: list[Json]) -> Json: ...
+
+    @abstractmethod
+    def answer_items(self, answers: list[tuple[str, str]]) -> list[Json]:
+        """History items that answer the calls with those ids."""
+
+    @abstractmethod
+    def replace_turn(self, history: list[Json], turn: Message, following: Step, original: HiddenTurn) -> None:
+        """Swaps the client's copy of a turn for the model's own, keeping the client's call ids."""
+
+    def set_arguments(self, draft: Draft, path: Path, arguments: str) -> None:
+        draft.set(path, arguments)
+
+    def error_body(self, error: ProxyError) -> Json:
+        kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(error.status)
+        kind = kind or ("invalid_request_error" if error.status < 500 else "api_error")
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+    def error_frame(self, error: ProxyError) -> Frame:
+        return sse.frame(self.error_body(error))
+
+    def splicer(self, streamed: bool, usage_elsewhere: Usage) -> Splicer:
+        return self.stream_splicer(usage_elsewhere) if streamed else _WholeSplicer(self, usage_elsewhere)
+
+    def patch(self, body: Json, conversation: Conversation, edits: Edits) -> Json:
+        draft = Draft(body)
+        for path, text in (edits.values | _edited_texts(edits)).items():
+            draft.set_text(path, text)
+        for path, arguments in edits.arguments.items():
+            self.set_arguments(draft, path, arguments)
+        for path, schema in edits.schemas.items():
+            draft.set(path, schema)
+        for name, description, schema in edits.new_tools:
+            draft.at(("tools",)).append(self.tool_definition(name, description, schema, body["tools"]))
+        if edits.before_turn or edits.instead_of_turn:
+            self._insert_hidden_turns(draft.at((self.history_key,)), conversation.steps, edits)
+        return draft.body
+
+    def _insert_hidden_turns(self, history: list[Json], steps: list[Step], edits: Edits) -> None:
+        following = steps[-1]
+        for step in reversed(steps):  # from the end, so that earlier positions stay true
+            position = step.turn.start if step.turn else len(history)
+            if step.turn and (original := edits.instead_of_turn.get(step)):
+                self.replace_turn(history, step.turn, following, original)
+            for turn in edits.before_turn.get(step, ()):
+                items = turn.items + (self.answer_items(turn.answers) if turn.answers else [])
+                items += [{"role": "user", "content": turn.text_answer}] if turn.text_answer else []
+                history[position:position] = items
+                position += len(items)
+            following = step
+
+    def read_content(self, content: object, path: Path, as_one: bool) -> tuple[list[Text], bytes]:
+        """The texts of a string or a list of parts, and its other parts. With `as_one` the texts are joined."""
+        if type(content) is str:
+            return [Text(content, path)], b""
+        if content is None:
+            return [], b""
+        texts, media = [], []
+        for index, part in enumerate(objects_at(content, path, "a string or a list of content parts")):
+            if as_text(part.get("type")) in self.text_types:
+                texts.append(Text(string_at(part.get("text"), (*path, index, "text")), (*path, index, "text")))
+            else:
+                media.append(without_cache_marks(part))
+        if as_one and texts:
+            texts = [Text("\n".join(text.value for text in texts), path)]
+        return texts, b"".join(media)
+
+
+class _WholeSplicer:
+    """A unary client sees the last round alone."""
+
+    def __init__(self, dialect: WireDialect, usage_elsewhere: Usage) -> None:
+        self._dialect, self._extra = dialect, usage_elsewhere
+        self._frame = Frame(b"")
+
+    def start_round(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def feed(self, frames: list[Frame]) -> list[Frame]:
+        (self._frame,) = frames
+        if data := self._frame.data:
+            self._dialect.screen_whole(data, self._screen)
+        return []
+
+    def drop_ending(self) -> list[Frame]:
+        if self._frame.data and type(usage := self._frame.data.get("usage")) is dict:
+            self._extra += self._dialect.read_usage(usage)
+        return []
+
+    def ending(self) -> list[Frame]:
+        data = self._frame.data
+        if data is None or not (self._screen.changed_anything or self._extra != Usage()):
+            return [self._frame]
+        if type(usage := data.get("usage")) is dict:
+            self._dialect.add_usage(usage, self._extra)
+        return [sse.whole(data)]
+
+
+def _edited_texts(edits: Edits) -> dict[Path, str]:
+    texts: dict[Path, str] = {}
+    results: list[Result] = sorted(edits.results, key=lambda result: -result.start)
+    for result in results:
+        source = result.source
+        text = texts.get(source.path, source.value)
+        texts[source.path] = text[: result.start] + edits.results[result] + text[result.start + len(result.text) :]
+    for source, addition in edits.appended:
+        texts[source.path] = f"{texts.get(source.path, source.value).rstrip()}\n\n{addition}"
+    return texts
+
+
+def without_cache_marks(part: Json) -> bytes:
+    return encode({key: value for key, value in part.items() if key not in _CACHE_MARKS})
+
+
+def add_to(counts: Json, path: tuple[str, ...], amount: int) -> None:
+    if amount:
+        for key in path[:-1]:
+            counts[key] = dict(as_object(counts.get(key)))
+            counts = counts[key]
+        counts[path[-1]] = amount + (counts[path[-1]] if type(counts.get(path[-1])) is int else 0)
+
+
+def wrong_shape(path: Path, expected: str) -> ProxyError:
+    place = "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).lstrip(".")
+    return ProxyError(400, "invalid_request", f"`{place}` must be {expected}.")
+
+
+def string_at(value: object, path: Path) -> str:
+    if type(value) is not str:
+        raise wrong_shape(path, "a string")
+    return value
+
+
+def objects_at(value: Any, path: Path, expected: str = "a list of objects") -> list[Json]:
+    if type(value) is not list:
+        raise wrong_shape(path, expected)
+    for index, item in enumerate(value):
+        if type(item) is not dict:
+            raise wrong_shape((*path, index), "an object")
+    return value
+
+
+def add_message(messages: list[Message], message: Message) -> None:
+    """Neighbouring assistant items are one turn."""
+    if message.role == "assistant" and messages and (turn := messages[-1]).role == "assistant":
+        turn.end = message.end
+        turn.texts += message.texts
+        turn.calls += message.calls
+        turn.reasoning += message.reasoning
+    else:
+        messages.append(message)

@@ -1,0 +1,128 @@
+"""OpenAI's Chat Completions: requests and unary responses."""
+
+from typing import Any
+
+from gistline.adapters.dialects.base import ReplyReader, WireDialect, add_message, objects_at, string_at, wrong_shape
+from gistline.adapters.dialects.chat_reply import ChatReader, add_chat_usage, read_chat_usage
+from gistline.adapters.dialects.chat_stream import ChatSplicer, screen_content
+from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
+from gistline.policies.conversation import Call, Conversation, Json, Message, Path, Role, Step, Tool
+from gistline.policies.edits import HiddenTurn
+from gistline.policies.screen import Screen
+from gistline.policies.steps import split_steps
+from gistline.policies.upstream import Splicer, Usage
+
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant", "tool": "tool"}
+
+
+class Chat(WireDialect):
+    name = "chat"
+    endpoint = "chat/completions"
+    history_key = "messages"
+
+    def read(self, body: Json) -> Conversation:
+        messages: list[Message] = []
+        items = objects_at(body.get("messages"), ("messages",))
+        if not items:
+            raise wrong_shape(("messages",), "a list with at least one message")
+        for index, item in enumerate(items):
+            role = _ROLES.get(string_at(item.get("role"), ("messages", index, "role")), "user")
+            texts, media = self.read_content(item.get("content"), ("messages", index, "content"), role == "tool")
+            message = Message(role, index, index + 1, texts, call_id=as_text(item.get("tool_call_id")), media=media)
+            if role == "assistant":
+                message.media = b""  # thinking parts, which clients keep or drop as they please
+                message.calls = _read_calls(item.get("tool_calls"), ("messages", index, "tool_calls"))
+                message.reasoning = as_text(item.get("reasoning_content"))
+            add_message(messages, message)
+        tools = [_read_tool(tool, index) for index, tool in enumerate(objects_at(body.get("tools") or [], ("tools",)))]
+        return Conversation(
+            messages,
+            split_steps(messages),
+            tools,
+            max_output_tokens=as_count(body.get("max_completion_tokens") or body.get("max_tokens")) or None,
+            several_choices=as_count(body.get("n")) > 1,
+            structured_output=as_object(body.get("response_format")).get("type") not in (None, "text"),
+        )
+
+    def reader(self) -> ReplyReader:
+        return ChatReader()
+
+    def stream_splicer(self, usage_elsewhere: Usage) -> Splicer:
+        return ChatSplicer(usage_elsewhere)
+
+    def screen_whole(self, data: Json, screen: Screen) -> None:
+        choices = as_objects(data.get("choices"))
+        if len(choices) != 1:
+            return
+        choice, message = choices[0], as_object(choices[0].get("message"))
+        screen_content(choice, message, screen, is_last=True)
+        calls = as_objects(message.get("tool_calls"))
+        shown = [call for call in calls if not screen.hides(as_text(as_object(call.get("function")).get("name")))]
+        for number, call in enumerate(shown):
+            function = as_object(call.get("function"))
+            arguments = function.get("arguments")
+            text = arguments if type(arguments) is str else encode(arguments).decode()
+            visible = screen.whole_call(as_text(call.get("id")), as_text(function.get("name")), text)
+            if visible != text:
+                function["arguments"] = visible
+            if "index" in call:
+                call["index"] = number
+        if len(shown) != len(calls):
+            message["tool_calls"] = shown or None
+
+    def read_usage(self, usage: Json) -> Usage:
+        return read_chat_usage(usage)
+
+    def add_usage(self, usage: Json, extra: Usage) -> None:
+        add_chat_usage(usage, extra)
+
+    def prompt_body(self, model: str, prompt: str, max_tokens: int) -> Json:
+        return {"model": model, "messages": [{"role": "user", "content": prompt}], "max_completion_tokens": max_tokens}
+
+    def tool_definition(self, name: str, description: str, schema: Json, others: list[Json]) -> Json:
+        function: Json = {"name": name, "description": description, "parameters": schema}
+        if any(as_object(tool.get("function")).get("strict") for tool in others):
+            function["strict"] = True  # some servers want all tools strict or none
+        return {"type": "function", "function": function}
+
+    def answer_items(self, answers: list[tuple[str, str]]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": call_id, "content": text} for call_id, text in answers]
+
+    def replace_turn(self, history: list[Json], turn: Message, following: Step, original: HiddenTurn) -> None:
+        (message,) = original.items
+        client_calls = iter(turn.calls)
+        answers = self.answer_items(original.answers)
+        calls, places = [], []
+        for position, call in enumerate(message["tool_calls"]):
+            if original.is_served(call["function"]["name"]):
+                places.append(position)
+            elif client_call := next(client_calls, None):
+                call = {**call, "id": client_call.id}
+            calls.append(call)
+        results = sum(given.role == "tool" for given in following.inputs)
+        for served, (position, answer) in enumerate(zip(places, answers, strict=True)):
+            history.insert(turn.end + min(position, results + served), answer)  # some servers pair by order
+        history[turn.start : turn.end] = [{**message, "tool_calls": calls}]
+
+
+def _read_calls(value: Any, path: Path) -> list[Call]:
+    calls = []
+    for index, call in enumerate(objects_at(value or [], path)):
+        function = as_object(call.get("function") or call.get("custom"))
+        arguments = function.get("arguments")
+        if type(arguments) is str:
+            place: Path = (*path, index, "function", "arguments")
+        else:
+            arguments, place = encode(function.get("input", arguments)).decode(), ()
+        calls.append(Call(as_text(call.get("id")), as_text(function.get("name")), arguments, place))
+    return calls
+
+
+def _read_tool(tool: Json, index: int) -> Tool:
+    function = as_object(tool.get("function") or tool.get("custom"))
+    path = ("tools", index, "function", "parameters") if type(tool.get("function")) is dict else ()
+    name, description = as_text(function.get("name")), as_text(function.get("description"))
+    return Tool(name, description, as_object(function.get("parameters")), path)
+
+
+CHAT = Chat()

@@ -1,0 +1,100 @@
+"""Recorded conversations, and an upstream that plays their turns back as a model that follows instructions would."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gistline.adapters import sse
+from gistline.adapters.dialects.base import WireDialect
+from gistline.adapters.dialects.chat import CHAT
+from gistline.adapters.json_body import parse_object
+from gistline.adapters.text_files import InputError, read_records
+from gistline.policies.argument_stripper import with_member
+from gistline.policies.conversation import Conversation, Json, Message
+from gistline.policies.upstream import Events, Head, ProxyError, Request
+
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+@dataclass(slots=True)
+class Recording:
+    id: str
+    messages: list[Json]
+    tools: list[Json]
+    tools_rebuilt: bool
+    conversation: Conversation
+    record: Json
+
+    def requests(self, model: str) -> Iterator[tuple[Json, Message]]:
+        """Each request that the agent made, with the turn that it got back."""
+        for step in self.conversation.steps:
+            if step.turn and step.turn.start:
+                body = {"model": model, "messages": self.messages[: step.turn.start]}
+                yield ({**body, "tools": self.tools} if self.tools else body), step.turn
+
+
+def read_recordings(path: Path) -> Iterator[Recording]:
+    for number, (place, record) in enumerate(read_records(path), 1):
+        try:
+            conversation = CHAT.read(record)
+        except ProxyError as error:
+            raise InputError(f"{place}: {error.message}") from None
+        tools = record.get("tools") or _rebuild_tools(conversation)
+        is_rebuilt = bool(tools) and not record.get("tools")
+        yield Recording(str(record.get("id", number)), record["messages"], tools, is_rebuilt, conversation, record)
+
+
+def read_conclusions(path: Path) -> dict[tuple[str, str, int], str]:
+    """By source (a file's name without its ending, or empty for any), run id and the index of the carrying turn."""
+    conclusions = {}
+    for place, record in read_records(path):
+        index = str(record.get("before_message"))
+        if "id" not in record or not index.isdecimal() or type(record.get("conclusion")) is not str:
+            raise InputError(f"{place}: expected `id`, `before_message` (a number) and `conclusion` (text)")
+        conclusions[str(record.get("source") or ""), str(record["id"]), int(index)] = record["conclusion"]
+    return conclusions
+
+
+def _rebuild_tools(conversation: Conversation) -> list[Json]:
+    """The smallest schemas that the recorded calls fit."""
+    properties: dict[str, Json] = {}
+    for message in conversation.messages:
+        for call in message.calls:
+            known = properties.setdefault(call.name, {})
+            for name, value in (parse_object(call.arguments.encode()) or {}).items():
+                known.setdefault(name, {"type": _JSON_TYPES.get(type(value), "string")})
+    return [
+        {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": known}}}
+        for name, known in properties.items()
+    ]
+
+
+class Playback:
+    """Set `turn` and `conclusion` before each request."""
+
+    name = "recording"
+
+    def __init__(self) -> None:
+        self.turn = Message("assistant", 0, 0, [])
+        self.conclusion = ""
+
+    async def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
+        yield Head(200, [], streamed=False)
+        yield [sse.whole({"choices": [{"index": 0, "message": self._message(request), "finish_reason": "stop"}]})]
+
+    async def close(self) -> None:
+        pass
+
+    def _message(self, request: Request) -> Json:
+        carrier, conclusion = request.carrier, self.conclusion
+        if request.auxiliary:
+            return {"role": "assistant", "content": conclusion}
+        text, calls = self.turn.text, []
+        if carrier and not carrier.functions:
+            text = f"<{carrier.name}>{conclusion}</{carrier.name}>{text}"
+        for call in self.turn.calls:
+            arguments, parsed = call.arguments, parse_object(call.arguments.encode())
+            if carrier and call.name in carrier.functions and parsed is not None:
+                arguments, conclusion = with_member(arguments, carrier.name, conclusion), ""
+            calls.append({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
+        return {"role": "assistant", "content": text, "tool_calls": calls}

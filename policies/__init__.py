@@ -1,0 +1,1 @@
+"""The rewriting methods as plain logic: no HTTP, no torch, no storage driver."""

@@ -1,0 +1,42 @@
+"""The base of everything that is set in YAML."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    if close := get_close_matches(str(word).lower(), choices, n=1):
+        return f"did you mean `{close[0]}`?"
+    return f"expected one of: {', '.join(choices)}" if choices else "none is defined"
+
+
+def misplaced(message: str, *below: str | int) -> PydanticCustomError:
+    """An error about a key that lies below the value being validated."""
+    return PydanticCustomError("config", "{message}", {"message": message, "below": below})
+
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Strings = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+"""One string or a list of them."""
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        for key in value:
+            if key not in cls.model_fields:
+                raise misplaced(f"unknown key; {suggestion(key, cls.model_fields)}", key)
+        return {key: item for key, item in value.items() if item is not None}  # a key left blank has its default

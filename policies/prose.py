@@ -1,0 +1,122 @@
+"""Tells retrieved prose, which a policy may shorten, from records, files and shell output, which it may not."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from pydantic import Field
+
+from gistline.policies.conversation import Conversation, Result, Step
+from gistline.policies.options import Options, Strings
+from gistline.policies.upstream import Request
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WORKSPACE_NAMES = _words(
+    "bash shell sh terminal cmd command exec execute run python code repl interpreter file files filesystem fs dir "
+    "directory folder grep glob ripgrep cat ls git diff patch edit editor write replace create update delete skill "
+    "skills sql codebase repo symbol symbols logs tool tools agent subagent task todo"
+)
+_WORKSPACE_ARGUMENTS = _words("path paths file files filename filepath command cmd code script sql regex glob cwd")
+_RETRIEVAL_NAMES = _words(
+    "search searches websearch retrieve retriever retrieval rag browse browser web webpage website webfetch visit "
+    "scrape crawl wiki wikipedia google bing duckduckgo tavily arxiv pubmed scholar news docs knowledge kb research"
+)
+_DOCUMENT_NAMES = _words("article articles paper papers passage passages document documents documentation")
+_RETRIEVAL_ARGUMENTS = _words("query queries q question keyword keywords topic term terms url urls")
+_RETRIEVAL_DESCRIPTION = re.compile(r"\b(?:search|passages|web ?pages?|knowledge base|wikipedia)", re.IGNORECASE)
+
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ARGUMENT_NAME = re.compile(r'"(\w{1,40})"\s*:')
+_DISPATCHED_TOOL = re.compile(r'"tool_?(?:name)?"\s*:\s*"([\w.-]+)"', re.IGNORECASE)
+
+_SAMPLE = 3000
+_MIN_PROSE_SHARE = 0.4
+_TOOL_DEFINITION = re.compile(r"input_?[sS]chema")
+_NOT_TEXT = re.compile(r"https?://[^\s\"')\]]+")
+_ESCAPED_CHARACTER = re.compile(r"\\+u([0-9a-fA-F]{4})")
+_UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
+_SENTENCE = re.compile(rf"(?<![^\s\"'>=:])(?:[^\s{{}}=<>_]{{1,24}}+ ){{5,}}+|[{_UNSPACED}][{_UNSPACED}0-9]{{11,}}+")
+_CODE_LINE = re.compile(
+    r"(?:^|\\n) *(?:def |class |import |return |const |func |#include|\}|@@ )|[;{]\\?\n", re.MULTILINE
+)
+
+
+class Selection(Options):
+    """Which results a policy may touch."""
+
+    include_tools: Strings = Field((), description="Tool names or globs whose results count as prose.")
+    exclude_tools: Strings = Field((), description="Tool names or globs whose results are never touched.")
+    min_chars: int = Field(600, ge=0, description="Shorter results are left alone.")
+
+    def prose_by_step(self, request: Request, policy: str) -> dict[Step, list[Result]]:
+        """The results that may be shortened. Why each of the others may not is noted for the audit."""
+        prose: dict[Step, list[Result]] = {}
+        for step in request.conversation.steps:
+            for result in step.results:
+                if reason := self.reason_to_leave(result, request.conversation):
+                    request.note(policy, "kept", reason, result)
+                else:
+                    prose.setdefault(step, []).append(result)
+        return prose
+
+    def reason_to_leave(self, result: Result, conversation: Conversation) -> str:
+        """Why the result must stay as it is; empty for retrieved prose."""
+        name = result.call.name
+        if len(result.text) < max(self.min_chars, 1):
+            return "small"
+        if result.has_media:
+            return "has_media"
+        if self.exclude_tools and _matches(name, self.exclude_tools):
+            return "excluded_tool"
+        if self.include_tools and _matches(name, self.include_tools):
+            return ""
+        description = next((tool.description for tool in conversation.tools if tool.name == name), "")
+        if not _is_retrieval(name, result.call.arguments[:1000], description[:300]):
+            return "not_retrieval"
+        return "" if _reads_as_prose(_sample(result.text)) else "not_prose"
+
+
+def _matches(names: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names.split() for pattern in patterns)
+
+
+def name_words(name: str) -> set[str]:
+    return {word.lower() for word in _NAME_WORD.findall(name)}
+
+
+@lru_cache(maxsize=4096)
+def _is_retrieval(name: str, arguments: str, description: str) -> bool:
+    if dispatched := _DISPATCHED_TOOL.search(arguments):
+        name = dispatched[1]  # a gateway that runs other tools by name
+    words = name_words(name)
+    argument_words = name_words(" ".join(_ARGUMENT_NAME.findall(arguments)))
+    last_words = {key.rpartition("_")[2].lower() for key in _ARGUMENT_NAME.findall(arguments) if "_code" not in key}
+    if words & _WORKSPACE_NAMES or last_words & _WORKSPACE_ARGUMENTS:
+        return False
+    if words & _DOCUMENT_NAMES or argument_words & _RETRIEVAL_ARGUMENTS:
+        return True
+    is_record_lookup = "id" in argument_words
+    return not is_record_lookup and bool(words & _RETRIEVAL_NAMES or _RETRIEVAL_DESCRIPTION.search(description))
+
+
+def _sample(text: str) -> str:
+    """Pages open with navigation, so long ones are judged by their middle too."""
+    if len(text) <= _SAMPLE:
+        return text
+    third = _SAMPLE // 3
+    return "\n".join(text[start : start + third] for start in (0, len(text) // 3, 2 * len(text) // 3))
+
+
+@lru_cache(maxsize=4096)
+def _reads_as_prose(sample: str) -> bool:
+    if _TOOL_DEFINITION.search(sample):
+        return False
+    text = _NOT_TEXT.sub("", sample)
+    if "\\u" in text:
+        text = _ESCAPED_CHARACTER.sub(lambda escape: chr(int(escape[1], 16)), text)
+    in_sentences = sum(map(len, _SENTENCE.findall(text)))
+    return in_sentences >= _MIN_PROSE_SHARE * len(text) and len(_CODE_LINE.findall(text)) < 8 + text.count('": ')

@@ -1,0 +1,79 @@
+"""Writes what stands in for a folded result: its id, and the references that the model may still need."""
+
+import re
+
+from gistline.policies.chunks import Chunk, split
+from gistline.policies.conversation import Result, Tool
+from gistline.policies.prose import name_words
+
+_CITATION = re.compile(r"\[(\d{1,3}(?:\s*[,–-]\s*\d{1,3})*)\]")
+_WORD = re.compile(r"\w{4,}")
+_URL_ARGUMENTS = {"url", "urls", "uri", "link", "links", "href"}
+_ID_ARGUMENTS = {"id", "ids", "docid", "pageid", "uuid", "doi", "pmid", "slug"}
+_MOST_REFERENCES = 40
+
+
+def bare_stub(result_id: str) -> str:
+    return f"[{result_id} partial: text dropped after your conclusion]"
+
+
+def write_stubs(results: list[Result], conclusion: str, tools: list[Tool], prompt: str) -> dict[str, str]:
+    """A stub for each result id. `prompt` describes the tools of an agent that has no native ones."""
+    cited_numbers = _cited_numbers(conclusion)
+    takes_url, id_arguments = _reference_arguments(tools, prompt)
+    stubs = {result.id: bare_stub(result.id) for result in results}
+    if not (cited_numbers or takes_url or id_arguments):
+        return stubs
+    layouts = {result.id: split(result.text) for result in results}
+    hits = {result_id: layout.chunks for result_id, layout in layouts.items() if not layout.is_page}
+    cited = _cited_chunks([chunk for chunks in hits.values() for chunk in chunks], cited_numbers, conclusion)
+    for result_id, chunks in hits.items():
+        lines = []
+        for chunk in chunks:
+            needed = [
+                value if key == "url" else f"{key}={value}"
+                for key, value in chunk.references.items()
+                if id(chunk) in cited or (takes_url if key == "url" else _is_taken(key, id_arguments))
+            ]
+            if needed or id(chunk) in cited:
+                lines.append(" ".join([f"[{chunk.number}]", chunk.title, *needed]))
+        stubs[result_id] = "\n".join([stubs[result_id], *lines[:_MOST_REFERENCES]])
+    return stubs
+
+
+def _cited_numbers(conclusion: str) -> set[int]:
+    numbers: set[int] = set()
+    for citation in _CITATION.findall(conclusion):
+        for part in citation.split(","):
+            bounds = [int(bound) for bound in re.findall(r"\d+", part)]
+            numbers.update(range(bounds[0], bounds[-1] + 1))
+    return numbers
+
+
+def _cited_chunks(chunks: list[Chunk], numbers: set[int], conclusion: str) -> set[int]:
+    """Parallel searches each have a hit 2; the one cited is the one that shares most words with the conclusion."""
+    words = set(_WORD.findall(conclusion.lower()))
+    by_number: dict[int, list[Chunk]] = {}
+    for chunk in chunks:
+        if chunk.number in numbers:
+            by_number.setdefault(chunk.number, []).append(chunk)
+    return {
+        id(max(candidates, key=lambda chunk: len(words.intersection(_WORD.findall(chunk.text.lower())))))
+        for candidates in by_number.values()
+    }
+
+
+def _reference_arguments(tools: list[Tool], prompt: str) -> tuple[bool, list[set[str]]]:
+    """Whether a tool takes a URL, and the words of each argument that takes an id."""
+    if tools:
+        names = [name for tool in tools if isinstance(found := tool.schema.get("properties"), dict) for name in found]
+    else:
+        names = re.findall(r"""(\w{1,40})["']?: ?[{\w]""", prompt)
+    arguments = [name_words(name) for name in set(names)]
+    return any(words & _URL_ARGUMENTS for words in arguments), [words for words in arguments if words & _ID_ARGUMENTS]
+
+
+def _is_taken(key: str, id_arguments: list[set[str]]) -> bool:
+    """`id` fits `doc_id`, and `paper_id` fits `id`, but `user_id` does not fit `paper_id`."""
+    subject = name_words(key) - _ID_ARGUMENTS
+    return any(not subject or not words - _ID_ARGUMENTS or subject & words for words in id_arguments)

@@ -1,0 +1,94 @@
+"""Removes the proxy's tags from a reply that arrives in pieces."""
+
+import re
+from collections.abc import Collection
+
+LONGEST_TAG = 4000
+
+
+class TagFilter:
+    """Holds back only what could be the start of a tag, and a tag's content until it closes."""
+
+    def __init__(self, names: Collection[str], last: str = "") -> None:
+        """Nothing after the tag named `last` is shown."""
+        self._openings = [f"<{name}>" for name in names]
+        self._opening = re.compile("|".join(map(re.escape, self._openings)))
+        self._last = last
+        self._buffer = ""
+        self._inside = ""
+        self._skip_space = self._stopped = False
+        self._leading_space: str | None = ""
+        self.found: list[tuple[str, str]] = []
+        """Name and content of each whole tag."""
+        self.unclosed = False
+        self.removed = ""
+
+    def feed(self, piece: str) -> str:
+        self._buffer += piece
+        shown: list[str] = []
+        while not self._stopped and (self._close_tag(shown) if self._inside else self._open_tag(shown)):
+            pass
+        return "".join(shown)
+
+    def end(self, cut_off: bool) -> str:
+        shown: list[str] = []
+        while self._inside and not cut_off:
+            self._abandon_tag()
+            shown.append(self.feed(""))
+        rest, self._buffer = self._buffer, ""
+        if self._inside or self._stopped or (cut_off and len(rest) > 1):
+            self.unclosed |= bool(self._inside)
+            self.removed += rest
+        else:
+            self._show(rest, shown)
+        if not self.removed:
+            shown.append(self._leading_space or "")
+        self._inside, self._leading_space = "", None
+        return "".join(shown)
+
+    def _open_tag(self, shown: list[str]) -> bool:
+        if opening := self._opening.search(self._buffer):
+            self._show(self._buffer[: opening.start()], shown)
+            self._inside, self._buffer = opening[0][1:-1], self._buffer[opening.end() :]
+            self.removed += opening[0]
+            return True
+        start = self._buffer.rfind("<")
+        if start < 0 or not any(opening.startswith(self._buffer[start:]) for opening in self._openings):
+            start = len(self._buffer)
+        self._show(self._buffer[:start], shown)
+        self._buffer = self._buffer[start:]
+        return False
+
+    def _close_tag(self, shown: list[str]) -> bool:
+        name = self._inside
+        end = re.search(f"</{name}>|<{name}>|</think>", self._buffer[:LONGEST_TAG])
+        if end is None:
+            if len(self._buffer) < LONGEST_TAG:
+                return False
+            self._abandon_tag()
+        elif end[0] == f"</{name}>":
+            self.found.append((name, self._buffer[: end.start()]))
+            self.removed += self._buffer[: end.end()]
+            self._buffer, self._inside = self._buffer[end.end() :], ""
+            self._skip_space, self._stopped = True, name == self._last
+        else:
+            self._inside = ""  # the model only mentioned the tag while thinking
+        return True
+
+    def _abandon_tag(self) -> None:
+        """A tag that never closes ends with its first line, so that the action after it is not lost."""
+        line, _, self._buffer = self._buffer.lstrip().partition("\n")
+        self.removed += line
+        self._inside, self._skip_space, self.unclosed = "", True, True
+
+    def _show(self, text: str, shown: list[str]) -> None:
+        if self._skip_space:
+            text = text.lstrip()
+            self._skip_space = not text
+        if self._leading_space is not None:
+            # White space before an opening tag belongs to the tag.
+            if not text.strip():
+                self._leading_space += text
+                return
+            text, self._leading_space = text if self.removed else self._leading_space + text, None
+        shown.append(text)

@@ -1,0 +1,177 @@
+"""The one interface: an upstream turns a request into a stream of events. A policy wraps an upstream and is one."""
+
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Protocol
+
+from gistline.policies.conversation import Call, Conversation, Json, Result, Step
+from gistline.policies.edits import Edits
+from gistline.policies.memory import Memory
+from gistline.policies.screen import Carrier, Screen
+
+
+class ProxyError(Exception):
+    """A failure to report to the client in its own dialect."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+
+
+@dataclass(slots=True)
+class Head:
+    """Opens a response."""
+
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    streamed: bool
+
+
+@dataclass(slots=True)
+class Frame:
+    """A server-sent event, or a whole unary body. `data` is its JSON object, if it holds one."""
+
+    raw: bytes
+    data: Json | None = None
+
+
+@dataclass(slots=True)
+class Usage:
+    """Tokens by the class that they are billed in; `input` holds neither cache reads nor cache writes."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+
+Finish = Literal["complete", "cut_off", "refused", "failed"]
+
+
+@dataclass(slots=True)
+class Reply:
+    """Closes a response: all that the model wrote, whether or not the client sees it."""
+
+    text: str = ""
+    reasoning: str = ""
+    calls: list[Call] = field(default_factory=list)
+    finish: Finish = "failed"
+    usage: Usage | None = None
+    items: list[Json] = field(default_factory=list)
+    """The turn in the dialect's history format."""
+
+
+@dataclass(slots=True)
+class Answer:
+    """Tells the policies how the client's turn came out, just before its last frames leave."""
+
+    reply: Reply
+    screen: Screen
+    recalled_chars: int
+    """Recalled text that the model read for this turn."""
+
+
+Event = Head | list[Frame] | Reply | Answer
+Events = AsyncGenerator[Event, None]
+
+
+class Upstream(Protocol):
+    def send(self, request: "Request") -> Events: ...
+
+
+class Splicer(Protocol):
+    """Joins the responses of one or more upstream rounds into the one response that the client sees."""
+
+    def start_round(self, screen: Screen) -> None: ...
+
+    def feed(self, frames: list[Frame]) -> list[Frame]:
+        """The frames that can leave now. Those that would end the response are held."""
+
+    def drop_ending(self) -> list[Frame]:
+        """Another round follows: whatever is held and is not part of the ending."""
+
+    def ending(self) -> list[Frame]: ...
+
+
+class Dialect(Protocol):
+    name: ClassVar[str]
+
+    def patch(self, body: Json, conversation: Conversation, edits: Edits) -> Json: ...
+
+    def splicer(self, streamed: bool, usage_elsewhere: Usage) -> Splicer: ...
+
+
+class Model(Protocol):
+    """A model that a policy can ask for text on behalf of a request."""
+
+    async def complete(self, request: "Request", prompt: str, *, max_tokens: int) -> Reply: ...
+
+
+@dataclass(slots=True)
+class Decision:
+    policy: str
+    action: str
+    reason: str = ""
+    result: Result | None = None
+    detail: Mapping[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class UpstreamCall:
+    """One call made for a client request, as the audit needs it."""
+
+    request: "Request"
+    body: Json
+    status: int = 0
+    reply: Reply = field(default_factory=Reply)
+
+
+@dataclass(slots=True)
+class Journal:
+    """All that was done for one client request."""
+
+    decisions: list[Decision] = field(default_factory=list)
+    calls: list[UpstreamCall] = field(default_factory=list)
+    withheld_output: list[str] = field(default_factory=list)
+    """Text that the model wrote for the proxy alone."""
+
+
+@dataclass(slots=True)
+class Request:
+    dialect: Dialect
+    body: Json
+    conversation: Conversation
+    memory: Memory
+    raw: bytes | None = None
+    """The bytes that came in, while `body` is still what they say."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: str = ""
+    journal: Journal = field(default_factory=Journal)
+    edits: Edits = field(default_factory=Edits)
+    preview: bool = False
+    """Generate nothing."""
+    auxiliary: bool = False
+    """A policy's own prompt, not a version of the client's request."""
+
+    recall_from: Result | None = None
+    """The first result that a policy may shorten. From there on, recall is offered."""
+    carrier: Carrier | None = None
+    """Where the model is asked to write its conclusion."""
+    concluded: set[Step] = field(default_factory=set)
+    """Steps whose turn carries a conclusion, which also stands in for whatever was recalled for that turn."""
+
+    def wire_body(self) -> Json:
+        return self.dialect.patch(self.body, self.conversation, self.edits) if self.edits else self.body
+
+    def unedited(self) -> "Request":
+        return replace(self, edits=Edits())
+
+    def note(self, policy: str, action: str, reason: str = "", result: Result | None = None, **detail: Any) -> None:
+        self.journal.decisions.append(Decision(policy, action, reason, result, detail or None))

@@ -1,0 +1,1 @@
+"""Configuration, routing, the web app, the audit log and the command line."""

@@ -1,0 +1,78 @@
+"""Counts what one client request cost, and what it would have cost without the proxy."""
+
+from dataclasses import dataclass, field
+
+from gistline.adapters import tokens
+from gistline.adapters.dialects.base import WireDialect
+from gistline.adapters.prices import Prices
+from gistline.policies.pricing import Price
+from gistline.policies.upstream import Reply, Request, UpstreamCall, Usage
+
+_SMALLEST_CACHED_PROMPT = 1024
+
+
+@dataclass(slots=True)
+class Account:
+    input_tokens_original: int = 0
+    input_tokens_sent: int = 0
+    output_tokens_added: int = 0
+    usage: Usage = field(default_factory=Usage)
+    usage_estimated: bool = False
+    cost_original: float | None = None
+    cost_actual: float | None = None
+
+
+def account_for(request: Request, prices: Prices) -> Account:
+    calls = request.journal.calls
+    if not calls:
+        return Account()
+    account = Account(input_tokens_original=tokens.count_prompt(request.conversation))
+    account.output_tokens_added = sum(map(tokens.count, request.journal.withheld_output))
+    costs: list[float | None] = []
+    own, own_counted, last_own = Usage(), 0, None
+    for call in calls:
+        counted = account.input_tokens_original if call.body is request.body else count_sent(call)
+        account.input_tokens_sent += counted
+        usage = _billed(call, counted)
+        account.usage += usage
+        account.usage_estimated |= call.reply.usage is None and usage != Usage()
+        price = prices.of(call.body["model"])
+        costs.append(price.cost(usage) if price else None)
+        if call.request.auxiliary:
+            account.output_tokens_added += usage.output
+        elif usage != Usage():
+            own, own_counted, last_own = usage, counted, call
+    if None not in costs:
+        account.cost_actual = sum(cost or 0 for cost in costs)
+    if price := prices.of(request.body["model"]):
+        if last_own and last_own.body is not request.body:
+            output = max(0, account.usage.output - account.output_tokens_added)
+            scale = own.prompt / own_counted  # the provider's tokenizer, not ours, is the one that bills
+            own = _direct_usage(request, account.input_tokens_original, scale, output, price)
+        account.cost_original = price.cost(own)
+    return account
+
+
+def count_sent(call: UpstreamCall) -> int:
+    dialect = call.request.dialect
+    assert isinstance(dialect, WireDialect)
+    return tokens.count_prompt(call.request.conversation if call.body is call.request.body else dialect.read(call.body))
+
+
+def count_output(reply: Reply) -> int:
+    return tokens.count(reply.text) + tokens.count(reply.reasoning) + tokens.count_calls(reply.calls)
+
+
+def _billed(call: UpstreamCall, counted: int) -> Usage:
+    if call.reply.usage:
+        return call.reply.usage
+    return Usage(input=counted, output=count_output(call.reply)) if call.status == 200 else Usage()
+
+
+def _direct_usage(request: Request, original: int, scale: float, output: int, price: Price) -> Usage:
+    """Credits the direct run with a cache hit on all of its previous request, so savings are not overstated."""
+    steps = request.conversation.steps
+    new = [turn] if len(steps) > 1 and (turn := steps[-2].turn) else []
+    prefix = original - sum(map(tokens.count_message, new + steps[-1].inputs)) if new else 0
+    cached = round(prefix * scale) if price.cache_read is not None and prefix >= _SMALLEST_CACHED_PROMPT else 0
+    return Usage(input=round(original * scale) - cached, cache_read=cached, output=output)

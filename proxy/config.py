@@ -1,0 +1,180 @@
+"""The shape of the config file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from platformdirs import user_state_path
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from gistline.policies.concise import ConciseOptions
+from gistline.policies.options import Options, Strings, as_list, misplaced, suggestion
+from gistline.policies.pricing import Price
+
+_DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
+
+
+def _header_value(text: str) -> str:
+    text = text.strip()
+    if not text or not text.isascii() or not text.isprintable():
+        raise misplaced("must be one line of ASCII text, and not empty")
+    return text
+
+
+def http_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise misplaced("must start with http:// or https:// and name a host")
+    if parts.username is not None:
+        raise misplaced("must not hold a user name or password; send them with `headers`")
+    return url.strip()
+
+
+def state_folder() -> Path:
+    return user_state_path("gistline")
+
+
+LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+HeaderValue = Annotated[str, AfterValidator(_header_value)]
+Keys = Annotated[tuple[HeaderValue, ...], BeforeValidator(as_list)]
+
+
+class HttpUpstreamConfig(Options):
+    type: Literal["openai", "anthropic"] = "openai"
+    base_url: Annotated[str, AfterValidator(http_url)] | None = Field(None, description="Default: the vendor's API.")
+    api_key: HeaderValue | None = Field(None, repr=False, description="Without one, the client's key is forwarded.")
+    headers: dict[str, HeaderValue] = Field({}, repr=False, description="Added to each call, and guarded like a key.")
+    timeout: float = Field(1800, gt=0, description="Seconds of silence after which a call fails.")
+    key_paths: Strings = Field(
+        ("models", "models/*", "embeddings", "completions", "moderations", "messages/count_tokens"),
+        description="Globs for the other paths below `/v1` that may use `api_key` and `headers`.",
+    )
+
+    @property
+    def url(self) -> str:
+        return self.base_url or _DEFAULT_URLS[self.type]
+
+    @property
+    def can_be_spent(self) -> bool:
+        return bool(self.api_key or self.headers)
+
+
+class Auto(Options):
+    type: Literal["auto"] = "auto"
+
+
+class Passthrough(Options):
+    type: Literal["passthrough"] = "passthrough"
+
+
+def _typed(kinds: dict[str, type[Options]], default: str = "") -> BeforeValidator:
+    """Picks the class by `type`. A bare name stands for that type with its defaults."""
+
+    def pick(value: Any, info: ValidationInfo) -> Any:
+        value = {"type": value} if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return value
+        kind = value.get("type", default)
+        if not isinstance(kind, str) or kind not in kinds:
+            problem = f"unknown type `{kind}`" if kind else "`type` is missing"
+            raise misplaced(f"{problem}; {suggestion(kind, kinds)}", "type")
+        return kinds[kind].model_validate(value, context=info.context)
+
+    return BeforeValidator(pick)
+
+
+UPSTREAM_TYPES: dict[str, type[Options]] = {"openai": HttpUpstreamConfig, "anthropic": HttpUpstreamConfig}
+POLICY_TYPES: dict[str, type[Options]] = {"auto": Auto, "passthrough": Passthrough, "concise": ConciseOptions}
+UpstreamConfig = Annotated[HttpUpstreamConfig, _typed(UPSTREAM_TYPES, default="openai")]
+PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions, _typed(POLICY_TYPES)]
+
+
+class RouteConfig(Options):
+    name: str = Field(description="Used in `/routes/NAME/v1`, in headers and in the audit.")
+    match: Strings = Field(("*",), description="Model names or globs. The first route that matches wins.")
+    upstream: str
+    model: str | None = Field(None, description="Sent upstream in place of the client's model name.")
+    policy: Annotated[tuple[PolicyConfig, ...], BeforeValidator(as_list)] = Field(
+        (Auto(),), min_length=1, description="A name, a mapping with `type` and options, or a list applied in order."
+    )
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_a_url(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+            raise misplaced("may hold only letters, digits, `.`, `_` and `-`")
+        return name
+
+    @model_validator(mode="after")
+    def _each_policy_once(self) -> Self:
+        kinds = [policy.type for policy in self.policy]
+        if len(kinds) > 1 and (len(set(kinds)) < len(kinds) or {"auto", "passthrough"} & set(kinds)):
+            raise misplaced("a list may name each policy once, and neither `auto` nor `passthrough`", "policy")
+        return self
+
+
+class StateConfig(Options):
+    path: LocalPath = Field(default_factory=lambda: state_folder() / "state.db", description="The SQLite file.")
+    max_age_days: float = Field(14, gt=0, description="Older notes are deleted.")
+    max_megabytes: float = Field(512, gt=0, description="Past this size the oldest notes are deleted.")
+
+
+class AuditConfig(Options):
+    path: LocalPath = Field(default_factory=lambda: state_folder() / "audit.jsonl", description="The log.")
+    bodies: bool = Field(False, description="Also log each request as received and as sent.")
+
+
+class Limits(Options):
+    body_megabytes: float = Field(32, gt=0, description="A larger JSON request gets a 413.")
+
+
+def _path_alone(value: object) -> object:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class Config(Options):
+    upstreams: dict[str, UpstreamConfig] = Field(
+        {"openai": HttpUpstreamConfig(), "anthropic": HttpUpstreamConfig(type="anthropic")}
+    )
+    routes: tuple[RouteConfig, ...] = Field(
+        (
+            RouteConfig(name="claude", match=("claude*",), upstream="anthropic"),
+            RouteConfig(name="default", upstream="openai"),
+        ),
+        min_length=1,
+    )
+    state: Annotated[StateConfig, BeforeValidator(_path_alone)] = Field(default_factory=StateConfig)
+    audit: Annotated[AuditConfig, BeforeValidator(_path_alone)] = Field(default_factory=AuditConfig)
+    prices: dict[str, Price] = Field({}, description="By model name; these override the built-in table.")
+    client_keys: Keys = Field((), repr=False, description="If set, every request needs one of these keys.")
+    allowed_hosts: Strings = Field((), description="Without client keys: other names by which the proxy is reached.")
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _references_exist(self) -> Self:
+        if "upstreams" in self.model_fields_set and "routes" not in self.model_fields_set:
+            raise misplaced("`routes` is missing: say which models go to these upstreams", "upstreams")
+        names = set()
+        for index, route in enumerate(self.routes):
+            if route.name in names:
+                raise misplaced(f"two routes are named `{route.name}`", "routes", index, "name")
+            names.add(route.name)
+            self._check_upstream(route.upstream, "routes", index, "upstream")
+            for position, policy in enumerate(route.policy):
+                if isinstance(policy, ConciseOptions) and policy.upstream:
+                    self._check_upstream(policy.upstream, "routes", index, "policy", position, "upstream")
+        return self
+
+    def _check_upstream(self, name: str, *place: str | int) -> None:
+        if name not in self.upstreams:
+            raise misplaced(f"unknown upstream `{name}`; {suggestion(name, self.upstreams)}", *place)
+
+    @property
+    def can_be_spent(self) -> bool:
+        """Whether a caller with no provider key of their own could run up a bill or use a local model."""
+        return any(upstream.can_be_spent for upstream in self.upstreams.values())

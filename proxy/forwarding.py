@@ -1,0 +1,95 @@
+"""The other paths below /v1, which go upstream untouched, and the list of models."""
+
+from collections.abc import AsyncIterable
+from contextlib import nullcontext
+from fnmatch import fnmatchcase
+from urllib.parse import quote
+
+from gistline.adapters.http import HttpUpstream, read_limited
+from gistline.adapters.json_body import as_objects, encode, parse_object, parse_request
+from gistline.policies.upstream import ProxyError
+from gistline.proxy.access import Caller
+from gistline.proxy.endpoint import JSON_HEADERS, Connection, Endpoint
+from gistline.proxy.routes import Route
+
+
+class Forward(Endpoint):
+    async def handle(self, connection: Connection, caller: Caller) -> None:
+        path: str = connection.scope["path_params"].get("path", "models")
+        if {"", ".", ".."} & set(path.replace("\\", "/").split("/")):
+            raise ProxyError(404, "not_found", "The path has an empty or relative segment.")
+        headers, entry = connection.headers, connection.entry
+        body: bytes | AsyncIterable[bytes] | None = None
+        model = path.removeprefix("models/") if path.startswith("models/") else None
+        is_upload = "json" not in headers.get("content-type", "json")
+        if is_upload and ("content-length" in headers or "transfer-encoding" in headers):
+            body = connection.chunks()
+            caller.headers.update({name: headers[name] for name in ("content-length",) if name in headers})
+        elif body := await connection.body(self.gateway.config.limits.body_megabytes) or None:
+            fields = parse_request(body)
+            model = fields.get("model")
+        route = self._route(connection.route_name, model)
+        entry.route, entry.policy, entry.model = route.name, "passthrough", route.config.model or model
+        if isinstance(body, bytes) and model and route.config.model:
+            body = encode({**fields, "model": route.config.model})
+        upstream = self.upstream_of(route, path)
+        allowed = self.gateway.config.upstreams[route.config.upstream].key_paths
+        with_held_key = any(fnmatchcase(path, pattern) for pattern in allowed)
+        method, target = connection.scope["method"], quote(path, safe="/:@")
+        async with (
+            nullcontext() if isinstance(body, AsyncIterable) else connection.while_connected(),
+            upstream.open(method, target, connection.query, caller.headers, body, with_held_key) as (head, content),
+        ):
+            await connection.start(head.status, head.headers)
+            async for chunk in content.iter_any():
+                await connection.write(chunk)
+        await connection.write(b"", more=False)
+
+    async def break_off(self, connection: Connection, error: ProxyError) -> None:
+        """The body may be a file: leaving the response unfinished drops the connection, which the client notices."""
+
+    def _route(self, name: str | None, model: object) -> Route:
+        routes = self.gateway.routes
+        if model is not None:
+            return routes.pick(name, model)
+        if route := routes.named(name) if name else routes.catch_all:
+            return route
+        raise ProxyError(404, "route_not_found", "No route matches `*`. Name one in the URL: /routes/NAME/v1/…")
+
+    @staticmethod
+    def upstream_of(route: Route, path: str) -> HttpUpstream:
+        if not isinstance(route.backend, HttpUpstream):
+            raise ProxyError(404, "not_found", f"Upstream `{route.backend.name}` does not serve /v1/{path[:100]}.")
+        return route.backend
+
+
+class Models(Forward):
+    """The names that routes match exactly, with the catch-all upstream's own list."""
+
+    async def handle(self, connection: Connection, caller: Caller) -> None:
+        routes = self.gateway.routes
+        chosen = routes.named(connection.route_name) if connection.route_name else None
+        wide = chosen or routes.catch_all
+        is_listed = wide is not None and isinstance(wide.backend, HttpUpstream) and not wide.config.model
+        names = [
+            name
+            for route in ([chosen] if chosen else routes.all.values())
+            for name in [*route.config.match, route.config.model]
+            if name and not set(name) & set("*?[") and (chosen or self._is_routed(name, route))
+        ]
+        if is_listed and (chosen or not names):
+            await super().handle(connection, caller)
+            return
+        models = {name: {"id": name, "object": "model", "created": 0, "owned_by": "gistline"} for name in names}
+        if wide and is_listed:
+            try:
+                async with self.upstream_of(wide, "models").open("GET", "models", "", caller.headers, None) as opened:
+                    listed = as_objects((parse_object(await read_limited(opened[1])) or {}).get("data"))
+                    models |= {str(model.get("id")): model for model in listed}
+            except ProxyError as error:
+                connection.entry.error = error.code
+        await connection.respond(200, JSON_HEADERS, encode({"object": "list", "data": list(models.values())}))
+
+    @staticmethod
+    def _is_routed(name: str, route: Route) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in route.config.match)

@@ -1,0 +1,28 @@
+"""Everything that a running proxy holds."""
+
+import asyncio
+
+from gistline.adapters import tokens
+from gistline.adapters.prices import Prices
+from gistline.adapters.stores.sqlite import SqliteStore
+from gistline.proxy.access import Access
+from gistline.proxy.audit import AuditLog
+from gistline.proxy.config import Config
+from gistline.proxy.routes import Routes
+
+
+class Gateway:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.access = Access(config)
+        self.routes = Routes(config)
+        self.store = SqliteStore(config.state.path, config.state.max_age_days, config.state.max_megabytes)
+        self.audit = AuditLog(config.audit, Prices(config.prices))
+
+    async def start(self) -> None:
+        await asyncio.to_thread(tokens.encoding)
+
+    async def close(self) -> None:
+        await self.routes.close()
+        await self.store.close()
+        self.audit.close()

@@ -1,0 +1,97 @@
+"""Builds each route's stack of policies over its upstream, and picks the route for a request."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from gistline.adapters.backend import Backend, Metered, PromptModel
+from gistline.adapters.dialects.base import WireDialect, wrong_shape
+from gistline.adapters.http import HttpUpstream
+from gistline.policies.concise import Concise, ConciseOptions
+from gistline.policies.conversation import Json
+from gistline.policies.guard import Guard
+from gistline.policies.memory import Memory, Store
+from gistline.policies.options import suggestion
+from gistline.policies.recall import Recall
+from gistline.policies.upstream import ProxyError, Request, Upstream
+from gistline.proxy.config import Auto, Config, Passthrough, RouteConfig, UpstreamConfig
+
+LONGEST_MODEL_NAME = 512
+_KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
+
+
+@dataclass(slots=True)
+class Route:
+    config: RouteConfig
+    backend: Backend
+    policy: str
+    rewriting: Upstream
+    direct: Upstream
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    def key_from_environment(self) -> dict[str, str]:
+        """For commands, which have no client to take a key from. A vendor's key goes only to that vendor."""
+        variable = _KEY_VARIABLES.get(self.backend.host, "") if isinstance(self.backend, HttpUpstream) else ""
+        return {"authorization": f"Bearer {key}"} if (key := os.environ.get(variable)) else {}
+
+    def request(self, dialect: WireDialect, body: Json, raw: bytes | None, store: Store, credential: bytes) -> Request:
+        if self.config.model and body.get("model") != self.config.model:
+            body, raw = {**body, "model": self.config.model}, None
+        conversation = dialect.read(body)
+        return Request(dialect, body, conversation, Memory(store, credential, conversation), raw)
+
+
+class Routes:
+    def __init__(self, config: Config, backends: Mapping[str, Backend] | None = None) -> None:
+        self.backends = backends or {name: build_backend(name, upstream) for name, upstream in config.upstreams.items()}
+        self.all = {route.name: build_route(route, self.backends) for route in config.routes}
+
+    def named(self, name: str) -> Route:
+        if name not in self.all:
+            raise ProxyError(
+                404, "route_not_found", f"No route is named `{name[:100]}`; {suggestion(name[:100], self.all)}"
+            )
+        return self.all[name]
+
+    def pick(self, name: str | None, model: object) -> Route:
+        """The route named in the URL, else the first that matches the model."""
+        route = self.named(name) if name else None
+        if route and route.config.model and model is None:
+            return route
+        if type(model) is not str or not 0 < len(model) <= LONGEST_MODEL_NAME:
+            raise wrong_shape(("model",), "the name of a model")
+        for candidate in [route] if route else self.all.values():
+            if route or any(fnmatchcase(model, pattern) for pattern in candidate.config.match):
+                return candidate
+        patterns = ", ".join(pattern for known in self.all.values() for pattern in known.config.match)
+        raise ProxyError(404, "model_not_found", f"No route matches the model `{model}`. Routes match: {patterns}.")
+
+    @property
+    def catch_all(self) -> Route | None:
+        return next((route for route in self.all.values() if "*" in route.config.match), None)
+
+    async def close(self) -> None:
+        for backend in self.backends.values():
+            await backend.close()
+
+
+def build_backend(name: str, config: UpstreamConfig) -> Backend:
+    return HttpUpstream(name, config.type, config.url, config.api_key, config.headers, config.timeout)
+
+
+def build_route(config: RouteConfig, backends: Mapping[str, Backend]) -> Route:
+    backend = backends[config.upstream]
+    direct = Metered(backend)
+    policies = [ConciseOptions() if isinstance(policy, Auto) else policy for policy in config.policy]
+    stack: Upstream = Recall(direct)
+    for policy in reversed(policies):
+        if isinstance(policy, Passthrough):
+            return Route(config, backend, policy.type, direct, direct)
+        writer_backend = backends[policy.upstream or config.upstream]
+        writer = PromptModel(writer_backend, policy.model, shares_client_key=writer_backend is backend)
+        stack = Concise(stack, policy, writer if policy.mode == "two-stage" else None)
+    return Route(config, backend, "+".join(policy.type for policy in policies), Guard(stack, direct), direct)
