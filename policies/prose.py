@@ -39,7 +39,9 @@ _TOOL_DEFINITION = re.compile(r"input_?[sS]chema")
 _NOT_TEXT = re.compile(r"https?://[^\s\"')\]]+")
 _ESCAPED_CHARACTER = re.compile(r"\\+u([0-9a-fA-F]{4})")
 _UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
-_SENTENCE = re.compile(rf"(?<![^\s\"'>=:])(?:[^\s{{}}=<>_]{{1,24}}+ ){{5,}}+|[{_UNSPACED}][{_UNSPACED}0-9]{{11,}}+")
+_WORD = r"""[^\s{}=<>_|]{1,24}+(?<!["'][:,])"""
+_SENTENCE = re.compile(rf"(?<![^\s\"'>=:])(?:{_WORD} ){{5,}}+|[{_UNSPACED}][{_UNSPACED}0-9]{{11,}}+")
+_LETTERS = re.compile(r"[^\W\d] [^\W\d]+ [^\W\d]|[^\x00-\x7f]{4}")
 _CODE_LINE = re.compile(
     r"(?:^|\\n) *(?:def |class |import |return |const |func |#include|\}|@@ )|[;{]\\?\n", re.MULTILINE
 )
@@ -118,5 +120,5 @@ def _reads_as_prose(sample: str) -> bool:
     text = _NOT_TEXT.sub("", sample)
     if "\\u" in text:
         text = _ESCAPED_CHARACTER.sub(lambda escape: chr(int(escape[1], 16)), text)
-    in_sentences = sum(map(len, _SENTENCE.findall(text)))
+    in_sentences = sum(len(run) for run in _SENTENCE.findall(text) if _LETTERS.search(run))
     return in_sentences >= _MIN_PROSE_SHARE * len(text) and len(_CODE_LINE.findall(text)) < 8 + text.count('": ')

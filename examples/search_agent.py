@@ -1,0 +1,134 @@
+"""A search agent on the official `openai` client, run directly and through gistline.
+
+    python examples/search_agent.py hotpotqa.jsonl --model smollm2 \
+        --direct http://127.0.0.1:8080/v1 --proxy http://127.0.0.1:8484/v1 --audit audit.jsonl
+
+Each line of the question file has `question`, `answer` and `paragraphs` (each with `title` and `text`). The agent
+searches all the paragraphs of the file with BM25. Nothing in `Agent` knows of the proxy.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+from collections import Counter
+from pathlib import Path
+
+import bm25s
+from openai import OpenAI
+
+SYSTEM = (
+    "Answer the question by searching Wikipedia. Search for one fact at a time, with a new query each time. "
+    "When you know the answer, call `finish` with just the name, date, number, or yes or no."
+)
+
+
+def function(name, description, argument):
+    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+TOOLS = [function("search", "Search Wikipedia.", "query"), function("finish", "Give the final answer.", "answer")]
+
+
+class Library:
+    def __init__(self, questions, hits):
+        self.hits = hits
+        self.paragraphs = list({p["title"]: p["text"] for q in questions for p in q["paragraphs"]}.items())
+        self.index = bm25s.BM25()
+        self.index.index(self.tokens([f"{title} {text}" for title, text in self.paragraphs]), show_progress=False)
+
+    @staticmethod
+    def tokens(texts):
+        return bm25s.tokenize(texts, return_ids=False, show_progress=False)
+
+    def search(self, query):
+        found, _ = self.index.retrieve(self.tokens([query or "?"]), k=self.hits, show_progress=False)
+        return "\n\n".join("[{}] {}: {}".format(n, *self.paragraphs[at]) for n, at in enumerate(found[0], 1))
+
+
+class Agent:
+    def __init__(self, base_url, model, library, min_searches, max_searches):
+        self.client = OpenAI(base_url=base_url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
+        self.model, self.library = model, library
+        self.min_searches, self.max_searches = min_searches, max_searches
+
+    def answer(self, question):
+        messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
+        run = {"answer": "", "steps": 0, "input_tokens": 0, "output_tokens": 0, "messages": messages}
+        for searches in range(self.max_searches + 1):
+            # Small models answer without looking, or never stop, unless the choice is taken from them.
+            tools = TOOLS[:1] if searches < self.min_searches else TOOLS[1:] if searches == self.max_searches else TOOLS
+            reply = self.client.chat.completions.create(
+                model=self.model, messages=messages, tools=tools, tool_choice="required", temperature=0, max_tokens=256
+            )
+            run["steps"] += 1
+            run["input_tokens"] += reply.usage.prompt_tokens
+            run["output_tokens"] += reply.usage.completion_tokens
+            message = reply.choices[0].message
+            messages.append(message.model_dump(exclude_none=True))
+            if not message.tool_calls:
+                return {**run, "answer": message.content or ""}
+            for call in message.tool_calls:
+                try:
+                    arguments = json.loads(call.function.arguments)
+                except ValueError:
+                    return run
+                if call.function.name == "finish":
+                    return {**run, "answer": str(arguments.get("answer", ""))}
+                hits = self.library.search(str(arguments.get("query", "")))
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": hits})
+        return run
+
+
+def f1(prediction, gold):
+    def words(text):
+        return Counter(re.sub(r"\b(a|an|the)\b|[^\w\s]", "", text.lower()).split())
+
+    shared = (words(prediction) & words(gold)).total()
+    return 2 * shared / (words(prediction).total() + words(gold).total()) if shared else 0.0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("questions", type=Path)
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--direct", help="the upstream's base URL")
+    parser.add_argument("--proxy", help="gistline's base URL")
+    parser.add_argument("--audit", type=Path, help="gistline's audit log, to count usable conclusions")
+    parser.add_argument("--transcripts", type=Path, help="write each run here")
+    parser.add_argument("--count", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--hits", type=int, default=5)
+    parser.add_argument("--min-searches", type=int, default=2)
+    parser.add_argument("--max-searches", type=int, default=4)
+    options = parser.parse_args()
+
+    questions = [json.loads(line) for line in options.questions.read_text("utf-8-sig").splitlines() if line.strip()]
+    library = Library(questions, options.hits)
+    chosen = random.Random(options.seed).sample(questions, min(options.count, len(questions)))
+    audit_start = options.audit.stat().st_size if options.audit else 0
+    for way in ("direct", "proxy"):
+        if not (url := getattr(options, way)):
+            continue
+        agent = Agent(url, options.model, library, options.min_searches, options.max_searches)
+        totals = Counter()
+        for question in chosen:
+            run = agent.answer(question["question"])
+            run["f1"] = f1(run["answer"], question["answer"])
+            totals.update({key: run[key] for key in ("steps", "input_tokens", "output_tokens", "f1")})
+            if options.transcripts:
+                with options.transcripts.open("a", encoding="utf-8") as file:
+                    print(json.dumps({"way": way, "gold": question["answer"], **run}), file=file)
+        means = ", ".join(f"{key} {total / len(chosen):.2f}" for key, total in totals.items())
+        print(f"{way}, mean of {len(chosen)} questions: {means}", flush=True)
+    if options.audit:
+        records = map(json.loads, options.audit.read_bytes()[audit_start:].splitlines())
+        decisions = [decision for record in records for decision in record["decisions"]]
+        print("conclusions:", dict(Counter(d["reason"] for d in decisions if d["action"] == "conclusion")))
+        print("recalls:", sum(d["action"] == "recalled" for d in decisions))
+
+
+if __name__ == "__main__":
+    main()
