@@ -32,7 +32,7 @@ class Metered:
         request.journal.calls.append(call)
         if request.preview:
             return
-        reader = dialect.reader()
+        reader, ended = dialect.reader(), False
         try:
             async with aclosing(self._backend.respond(request, dialect, call.body)) as events:
                 async for event in events:
@@ -42,9 +42,11 @@ class Metered:
                         for frame in event:
                             if frame.data:
                                 reader.feed(frame.data)
+                            else:
+                                ended = ended or b"[DONE]" in frame.raw
                     yield event
         finally:
-            call.reply = reader.reply()  # a cancelled call is billed too
+            call.reply = reader.reply(ended)  # a cancelled call is billed too
         yield call.reply
 
 

@@ -54,6 +54,12 @@ class HttpUpstream:
         raw = request.raw if body is request.body and request.raw else json_body.encode(body)
         headers = {**request.headers, "content-type": "application/json"}
         async with self.open("POST", dialect.endpoint, request.query, headers, raw) as (head, content):
+            if (
+                head.status == 200
+                and body.get("stream")
+                and b"json" not in dict(head.headers).get(b"content-type", b"")
+            ):
+                head.streamed = True  # some servers label their events text/plain
             if head.streamed:
                 yield head
                 parser, is_empty = FrameParser(), True

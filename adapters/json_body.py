@@ -13,6 +13,7 @@ MAX_DEPTH = 128
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+_ZERO_PROBABILITY = re.compile(rb'(?<="logprob":) ?-Infinity')  # as Python servers write it
 
 
 def _load(raw: bytes) -> Any:
@@ -20,6 +21,7 @@ def _load(raw: bytes) -> Any:
         return _decode(raw)
     except msgspec.DecodeError:
         # A tool that cuts an emoji in two leaves half a surrogate pair. That is valid JSON, which msgspec refuses.
+        raw = _ZERO_PROBABILITY.sub(b"-9999.0", raw)
         return _decode(_ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], raw))
 
 

@@ -5,6 +5,7 @@ import sys
 
 from aiohttp import web
 
+from gistline.policies.argument_stripper import with_member
 from gistline.proxy.replay import STAND_IN
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
@@ -20,12 +21,12 @@ def with_conclusion(turn, body):
     asked = {
         t["function"]["name"]
         for t in body.get("tools", [])
-        if "conclusion" in t["function"]["parameters"]["properties"]
+        if "conclusion" in t["function"].get("parameters", {}).get("properties", {})
     }
     calls, conclusion = [], STAND_IN
-    for call in turn.get("tool_calls", []):
+    for call in turn.get("tool_calls") or []:
         if call["function"]["name"] in asked:
-            arguments = json.dumps({"conclusion": conclusion, **json.loads(call["function"]["arguments"])})
+            arguments = with_member(call["function"]["arguments"], "conclusion", conclusion)
             call, conclusion = {**call, "function": {**call["function"], "arguments": arguments}}, ""
         calls.append(call)
     return {**turn, "tool_calls": calls} if calls else turn

@@ -82,7 +82,8 @@ def agent_turns(paths, runs):
 def cpu_ms(process, client, bodies):
     before = sum(process.cpu_times()[:2])
     for body in bodies:
-        client.post("/v1/chat/completions", json=body).raise_for_status()
+        response = client.post("/v1/chat/completions", json=body)
+        assert response.status_code == 200, response.text
     time.sleep(0.5)  # work that is done after the reply counts too
     return (sum(process.cpu_times()[:2]) - before) * 1000 / len(bodies)
 

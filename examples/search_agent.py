@@ -18,18 +18,12 @@ from pathlib import Path
 import bm25s
 from openai import OpenAI
 
-SYSTEM = (
-    "Answer the question by searching Wikipedia. Search for one fact at a time, with a new query each time. "
-    "When you know the answer, call `finish` with just the name, date, number, or yes or no."
-)
-
-
-def function(name, description, argument):
-    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
-
-
-TOOLS = [function("search", "Search Wikipedia.", "query"), function("finish", "Give the final answer.", "answer")]
+SYSTEM = "Answer the question by searching Wikipedia. Search for one fact at a time, with a new query each time."
+LAST_CALL = "Now answer with just the name, date, number, or yes or no: {}"
+PARAMETERS = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+TOOLS = [
+    {"type": "function", "function": {"name": "search", "description": "Search Wikipedia.", "parameters": PARAMETERS}}
+]
 
 
 class Library:
@@ -57,28 +51,30 @@ class Agent:
     def answer(self, question):
         messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
         run = {"answer": "", "steps": 0, "input_tokens": 0, "output_tokens": 0, "messages": messages}
-        for searches in range(self.max_searches + 1):
-            # Small models answer without looking, or never stop, unless the choice is taken from them.
-            tools = TOOLS[:1] if searches < self.min_searches else TOOLS[1:] if searches == self.max_searches else TOOLS
+
+        def ask(tool_choice):
             reply = self.client.chat.completions.create(
-                model=self.model, messages=messages, tools=tools, tool_choice="required", temperature=0, max_tokens=256
+                model=self.model, messages=messages, tools=TOOLS, tool_choice=tool_choice, temperature=0, max_tokens=200
             )
             run["steps"] += 1
             run["input_tokens"] += reply.usage.prompt_tokens
             run["output_tokens"] += reply.usage.completion_tokens
-            message = reply.choices[0].message
+            return reply.choices[0].message
+
+        for searches in range(self.max_searches):
+            # Small models answer without looking unless they are made to search.
+            message = ask("required" if searches < self.min_searches else "auto")
+            try:
+                queries = [str(json.loads(call.function.arguments)["query"]) for call in message.tool_calls or []]
+            except (ValueError, KeyError):
+                break
+            if not queries:
+                break
             messages.append(message.model_dump(exclude_none=True))
-            if not message.tool_calls:
-                return {**run, "answer": message.content or ""}
-            for call in message.tool_calls:
-                try:
-                    arguments = json.loads(call.function.arguments)
-                except ValueError:
-                    return run
-                if call.function.name == "finish":
-                    return {**run, "answer": str(arguments.get("answer", ""))}
-                hits = self.library.search(str(arguments.get("query", "")))
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": hits})
+            for call, query in zip(message.tool_calls, queries, strict=True):
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": self.library.search(query)})
+        messages.append({"role": "user", "content": LAST_CALL.format(question)})
+        run["answer"] = ask("none").content or ""
         return run
 
 
@@ -100,8 +96,8 @@ def main():
     parser.add_argument("--transcripts", type=Path, help="write each run here")
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--hits", type=int, default=5)
-    parser.add_argument("--min-searches", type=int, default=2)
+    parser.add_argument("--hits", type=int, default=3)
+    parser.add_argument("--min-searches", type=int, default=3)
     parser.add_argument("--max-searches", type=int, default=4)
     options = parser.parse_args()
 

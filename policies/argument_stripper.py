@@ -64,6 +64,8 @@ class ArgumentStripper:
     def _mark(self, mark: str) -> None:
         if self._state == "after":
             self._take(mark)
+            if mark == "{" and not (self._kept_any or self.removed):  # some servers open a call with "{}"
+                self._state, self._depth = "key", 1
         elif mark == "\\":
             self._escaped = True
             self._take(mark)

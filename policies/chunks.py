@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import msgspec
 
-_LITERAL = r""""(?:[^"\\\n]++|\\.)*+"|(?<![^\s\[{(,:=])'(?:[^'\\\n]++|\\.)*+'"""
+_LITERAL = r"""(?<!\\)"(?:[^"\\\n]++|\\.)*+"|(?<![^\s\[{(,:=])'(?:[^'\\\n]++|\\.)*+'"""
 _TOKEN = re.compile(_LITERAL + r"|[\[\]{}(),]")
 _FIELD = re.compile(rf"""(?:["']?(\w{{1,40}})["']? ?[:=] ?\[?\s*)?({_LITERAL}|(?<=[:= ])\d+(?=[,}})\s]))""")
 _STRUCTURED = re.compile(r"""\s*(?:\[\s*(?:[\[{("']|\w+\()|\{\s*["']|\w+[=(])""")

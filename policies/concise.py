@@ -3,15 +3,16 @@
 import asyncio
 import re
 from contextlib import aclosing
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gistline.policies import conclusions
 from gistline.policies.argument_stripper import with_member
 from gistline.policies.conversation import Call, Conversation, Json, Message, Result, Step, Tool
 from gistline.policies.memory import Signature
+from gistline.policies.options import misplaced
 from gistline.policies.prose import Selection
 from gistline.policies.screen import Carrier
 from gistline.policies.stubs import write_stubs
@@ -33,6 +34,12 @@ class ConciseOptions(Selection):
     model: str | None = Field(None, description="Two-stage: the model that writes. Default: the request's.")
     keep_last: int = Field(0, ge=0, description="Keep this many of the latest results whole, besides the unread ones.")
     drop_reasoning: bool = Field(False, description="Also drop narration and `<think>` text from concluded turns.")
+
+    @model_validator(mode="after")
+    def _only_two_stage_has_a_writer(self) -> Self:
+        if self.mode == "fused" and (self.upstream or self.model):
+            raise misplaced("needs `mode: two-stage`", "upstream" if self.upstream else "model")
+        return self
 
 
 class Note(msgspec.Struct, array_like=True):
@@ -99,8 +106,8 @@ class Concise:
 
     def _restore(self, request: Request, turn: Message, conclusion: str) -> bool:
         """Puts the conclusion back where the model wrote it, if the client's copy of the turn has that place."""
-        carrier, edits = request.carrier or _carrier(request.conversation), request.edits
-        if carrier is None:
+        carrier, edits = request.carrier, request.edits
+        if carrier is None:  # the model would copy the form, and nothing would take it out of the reply
             return False
         if carrier.functions:
             calls = [call for call in turn.calls if call.name in carrier.functions and _takes_member(call)]
@@ -168,6 +175,8 @@ class Concise:
                 text, finish = conclusions.without_thinking(reply.text), reply.finish
             except ProxyError as error:
                 request.note(NAME, "writer_failed", error.code)
+                if error.status == 429 or error.status >= 500:
+                    return  # the next request tries again
                 text, finish = "", "failed"
             request.memory.add(NAME, step, _checked(request, results, text, finish, [], 0, fused=False))
 
@@ -188,7 +197,8 @@ def _checked(
 ) -> Note:
     conversation = request.conversation
     replaced = recalled_chars + sum(len(result.text) for result in results)
-    fault = conclusions.fault(conclusion, finish, replaced, calls)
+    queries = [value for call in (*calls, *(result.call for result in results)) for value in call.string_values]
+    fault = conclusions.fault(conclusion, finish, replaced, [conversation.task, *queries])
     stubs = {}
     if conclusion and not fault:
         prompt = "" if conversation.tools else "\n".join(message.text for message in conversation.steps[0].inputs)
@@ -207,8 +217,7 @@ def _carrier(conversation: Conversation) -> Carrier | None:
         return Carrier("gistline_conclusion" if clash else "conclusion", names) if names else None
     if not any(result.in_user_turn for result in conversation.results()):
         return None
-    clash = any("<conclusion" in message.text for message in conversation.steps[0].inputs)
-    return Carrier("gistline_conclusion" if clash else "conclusion")
+    return Carrier("gistline_conclusion" if conversation.client_uses("<conclusion") else "conclusion")
 
 
 def _obstacle(conversation: Conversation, carrier: Carrier | None) -> str:

@@ -23,6 +23,8 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"\w+")
+_PLACEHOLDERS = {"", "n a", "na", "null", "none", "string", "conclusion", "todo", "tbd", "value"}
+_ONE_QUESTION = re.compile(r"[^.。;:\n]*[?？]\s*")
 
 
 def short_description(tool_name: str) -> str:
@@ -51,15 +53,18 @@ def without_thinking(text: str) -> str:
     return text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
-def fault(conclusion: str | None, finish: Finish, replaced_chars: int, calls: list[Call]) -> str:
-    """Why a conclusion cannot stand in for its results; empty if it can."""
+def fault(conclusion: str | None, finish: Finish, replaced_chars: int, questions: list[str]) -> str:
+    """Why a conclusion cannot stand in for its results; empty if it can. `questions` are the task and the queries."""
     if finish != "complete":
         return finish
     if conclusion is None:
         return "missing"
     words = _WORD.findall(conclusion.lower())
-    if not words:
+    if " ".join(words) in _PLACEHOLDERS:
         return "empty"
+    similar = (question for question in questions if len(question) < 2 * len(conclusion))
+    if _ONE_QUESTION.fullmatch(conclusion) or any(words == _WORD.findall(text.lower()) for text in similar):
+        return "no_facts"
     if _REFUSAL.match(conclusion):
         return "refused"
     if len(conclusion) >= replaced_chars:

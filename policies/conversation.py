@@ -1,5 +1,6 @@
 """Typed, read-only views over a request body. Each dialect builds them; every policy reads them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ Path = tuple[str | int, ...]
 """Where a value sits in the request body."""
 
 Role = Literal["system", "user", "assistant", "tool"]
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(:?)')
 
 
 @dataclass(slots=True)
@@ -25,6 +27,11 @@ class Call:
     arguments: str
     path: Path = ()
     """Of the arguments; empty for a call whose input is not a JSON object."""
+
+    @property
+    def string_values(self) -> list[str]:
+        """Those near the start of the arguments, with their escapes."""
+        return [value for value, colon in _JSON_STRING.findall(self.arguments[:2000]) if not colon]
 
 
 @dataclass(slots=True)
@@ -106,6 +113,11 @@ class Conversation:
     @cached_property
     def task(self) -> str:
         return next((message.text for message in self.messages if message.role == "user"), "")
+
+    def client_uses(self, marker: str) -> bool:
+        """Whether the prompts or the user's own words hold the marker. Tool output has no say."""
+        spoken = sum(message.text.count(marker) for message in self.messages if message.role in ("system", "user"))
+        return spoken > 0 and spoken > sum(found.text.count(marker) for found in self.results() if found.in_user_turn)
 
     def results(self) -> Iterator[Result]:
         for step in self.steps:

@@ -20,7 +20,6 @@ MOST_NOTES_PER_KEY = 64
 _TRAIL_ITEM = 6
 _LONGEST_TRAIL = 1024
 _NOT_A_WORD = re.compile(r"\\[nt]|[\W_]")
-_JSON_STRING_VALUE = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(:?)')
 
 
 class StoreError(Exception):
@@ -157,8 +156,7 @@ def _call_ids(calls: list[Call]) -> bytes:
 
 
 def _string_values(call: Call) -> list[str]:
-    strings = _JSON_STRING_VALUE.findall(call.arguments[:2000])
-    return [value.partition("\\u")[0] for value, colon in strings if not colon]
+    return [value.partition("\\u")[0] for value in call.string_values]
 
 
 def _is_reply(reply: Signature, turn: Message) -> bool:

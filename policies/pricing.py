@@ -9,8 +9,8 @@ from gistline.policies.upstream import Usage
 class Price(Options):
     """US dollars per million tokens."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
+    input: float = Field(ge=0, description="US dollars per million tokens, as are the others.")
+    output: float = Field(ge=0, description="Thinking included.")
     cache_read: float | None = Field(None, ge=0, description="Default: the input price, which means no cache.")
     cache_write: float | None = Field(None, ge=0, description="Default: the input price.")
 

@@ -16,16 +16,23 @@ def _words(text: str) -> frozenset[str]:
 
 
 _WORKSPACE_NAMES = _words(
-    "bash shell sh terminal cmd command exec execute run python code repl interpreter file files filesystem fs dir "
-    "directory folder grep glob ripgrep cat ls git diff patch edit editor write replace create update delete skill "
-    "skills sql codebase repo symbol symbols logs tool tools agent subagent task todo"
+    "bash shell sh terminal cmd command python code repl interpreter file files filesystem fs dir directory folder "
+    "grep glob ripgrep cat ls git diff patch edit editor write replace create update delete skill skills sql codebase "
+    "repo symbol symbols logs tools todo db database record records translate generate snapshot user human followup "
+    "clarify"
 )
+_RUNNER_NAMES = _words("exec execute run agent subagent task")
+"""These say nothing beside a word of retrieval, as in `run_search`."""
+_TOOL_FINDER = re.compile(r"tool[_-]?search", re.IGNORECASE)
+_PASSAGE_FINDER = re.compile(r"file_search|vector[_-]?(?:db|database)", re.IGNORECASE)
+_SQL_VALUE = re.compile(r'"\s*(?:select\s[^"]*\bfrom\s|with\s+\w+\s+as\s*\()', re.IGNORECASE)
 _WORKSPACE_ARGUMENTS = _words("path paths file files filename filepath command cmd code script sql regex glob cwd")
 _RETRIEVAL_NAMES = _words(
     "search searches websearch retrieve retriever retrieval rag browse browser web webpage website webfetch visit "
-    "scrape crawl wiki wikipedia google bing duckduckgo tavily arxiv pubmed scholar news docs knowledge kb research"
+    "scrape crawl wiki wikipedia google bing duckduckgo tavily arxiv pubmed scholar news docs knowledge kb research "
+    "document documents documentation"
 )
-_DOCUMENT_NAMES = _words("article articles paper papers passage passages document documents documentation")
+_PUBLICATION_NAMES = _words("article articles paper papers passage passages")
 _RETRIEVAL_ARGUMENTS = _words("query queries q question keyword keywords topic term terms url urls")
 _RETRIEVAL_DESCRIPTION = re.compile(r"\b(?:search|passages|web ?pages?|knowledge base|wikipedia)", re.IGNORECASE)
 
@@ -94,12 +101,17 @@ def name_words(name: str) -> set[str]:
 def _is_retrieval(name: str, arguments: str, description: str) -> bool:
     if dispatched := _DISPATCHED_TOOL.search(arguments):
         name = dispatched[1]  # a gateway that runs other tools by name
-    words = name_words(name)
+    words = name_words(_PASSAGE_FINDER.sub("search", name))
     argument_words = name_words(" ".join(_ARGUMENT_NAME.findall(arguments)))
-    last_words = {key.rpartition("_")[2].lower() for key in _ARGUMENT_NAME.findall(arguments) if "_code" not in key}
+    keys = [key.lower() for key in _ARGUMENT_NAME.findall(arguments)]
+    last_words = {key.rpartition("_")[2] for key in keys if "_code" not in key and not key.startswith("include_")}
     if words & _WORKSPACE_NAMES or last_words & _WORKSPACE_ARGUMENTS:
         return False
-    if words & _DOCUMENT_NAMES or argument_words & _RETRIEVAL_ARGUMENTS:
+    if _TOOL_FINDER.search(name) or _SQL_VALUE.search(arguments):
+        return False
+    if words & _RUNNER_NAMES and not words & _RETRIEVAL_NAMES:
+        return False
+    if words & _PUBLICATION_NAMES or argument_words & _RETRIEVAL_ARGUMENTS:
         return True
     is_record_lookup = "id" in argument_words
     return not is_record_lookup and bool(words & _RETRIEVAL_NAMES or _RETRIEVAL_DESCRIPTION.search(description))

@@ -246,5 +246,4 @@ def _channel(conversation: Conversation) -> tuple[str, str]:
         return ("" if any(tool.name == RECALL_TOOL for tool in conversation.tools) else RECALL_TOOL), ""
     if conversation.structured_output or not any(result.in_user_turn for result in conversation.results()):
         return "", ""
-    clash = any("<recall" in message.text for message in conversation.steps[0].inputs)
-    return "", RECALL_TOOL if clash else "recall"
+    return "", RECALL_TOOL if conversation.client_uses("<recall") else "recall"

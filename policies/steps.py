@@ -20,6 +20,11 @@ _CLOCK = re.compile(
     rf"|\b{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}|\b\d\d? {_MONTH} \d{{4}}"
     r"|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
 )
+_CLOCK_WORDS = re.compile(
+    r"\b(?:current|today|now|it is|it's|timestamp)|^\W*(?:date|time|datetime)\b ?(?:[:>=]|and time|is)|^\W*\d"
+    r"|现在|今天|当前|現在|今日",
+    re.IGNORECASE,
+)
 _LONGEST_MASKED_PROMPT = 200_000
 
 
@@ -63,7 +68,8 @@ def split_steps(messages: list[Message]) -> list[Step]:
 
 @lru_cache(maxsize=128)
 def _without_clock(prompt: str) -> str:
-    return _CLOCK.sub("", prompt)
+    """Other dates, such as a customer's, tell conversations apart."""
+    return "\n".join(_CLOCK.sub("", line) if _CLOCK_WORDS.search(line) else line for line in prompt.split("\n"))
 
 
 def _message_digest(message: Message) -> bytes:
@@ -87,8 +93,8 @@ def _results(inputs: list[Message], previous: Message | None, ids: dict[str, byt
             for source in message.texts:
                 for start, end, implied_tool in find_spans(source.value):
                     text = source.value[start:end]
-                    action = find_action(previous.text) or _UNKNOWN_CALL
-                    call = Call("", implied_tool or action.name, action.arguments)
+                    action = find_action(previous.text)  # with no action, the user pasted this
+                    call = Call("", implied_tool or action.name, action.arguments) if action else _UNKNOWN_CALL
                     results.append(
                         Result(_result_id(digest(text.encode()), ids), text, call, source, start, True, False)
                     )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 LONGEST_TAG = 4000
+_THINK = re.compile(r"<(/?)think>")
 
 
 class TagFilter:
@@ -16,7 +17,8 @@ class TagFilter:
         self._last = last
         self._buffer = ""
         self._inside = ""
-        self._skip_space = self._stopped = False
+        self._skip_space = self._stopped = self._thinking = False
+        self._shown_tail = ""
         self._leading_space: str | None = ""
         self.found: list[tuple[str, str]] = []
         """Name and content of each whole tag."""
@@ -67,10 +69,11 @@ class TagFilter:
                 return False
             self._abandon_tag()
         elif end[0] == f"</{name}>":
-            self.found.append((name, self._buffer[: end.start()]))
+            if not self._thinking:
+                self.found.append((name, self._buffer[: end.start()]))
             self.removed += self._buffer[: end.end()]
             self._buffer, self._inside = self._buffer[end.end() :], ""
-            self._skip_space, self._stopped = True, name == self._last
+            self._skip_space, self._stopped = True, name == self._last and not self._thinking
         else:
             self._inside = ""  # the model only mentioned the tag while thinking
         return True
@@ -81,7 +84,18 @@ class TagFilter:
         self.removed += line
         self._inside, self._skip_space, self.unclosed = "", True, True
 
+    def _follow_thinking(self, text: str) -> None:
+        """A tag in the thinking is a draft. Some templates open the thinking themselves, so its end undoes them too."""
+        known, text = len(self._shown_tail), self._shown_tail + text
+        for mark in _THINK.finditer(text):
+            if mark.end() > known:
+                if mark[1] and not self._thinking:
+                    self.found.clear()
+                self._thinking = not mark[1]
+        self._shown_tail = text[-len("</think>") :]
+
     def _show(self, text: str, shown: list[str]) -> None:
+        self._follow_thinking(text)
         if self._skip_space:
             text = text.lstrip()
             self._skip_space = not text

@@ -22,6 +22,9 @@ _OPENING = re.compile(
     re.MULTILINE,
 )
 _NEXT_FIELD = re.compile(r"^\[\[ ## |^Respond with the corresponding output fields|^New task:", re.MULTILINE)
+# Frameworks merge neighbouring user turns, so a short last paragraph may be the user's own words.
+_CLOSING_REMARK = re.compile(r"(?<=\S)\n\n+(?!(?:Doc|Title|Result)\b)[^\W\d][^\n]*\s*\Z")
+_LONGEST_REMARK = 300
 
 _ACTION = re.compile(
     r"^Action(?: \d+)?: *(?:`|\*\*)?([\w.-]+)"
@@ -50,6 +53,8 @@ def find_spans(text: str) -> Iterator[tuple[int, int, str]]:
         else:
             following = _NEXT_FIELD.search(text, start)
             end, tool = following.start() if following else len(text), ""
+            if remark := _CLOSING_REMARK.search(text, max(start, end - _LONGEST_REMARK), end):
+                end = remark.start()
         span = text[start:end]
         first = start + len(span) - len(span.lstrip())
         yield first, max(first, start + len(span.rstrip())), tool

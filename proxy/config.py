@@ -1,5 +1,6 @@
 """The shape of the config file."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +17,9 @@ _DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://ap
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
+    if re.match(r"\w{2,}:/", str(path)):
+        raise misplaced("must be a path, not a URL")
+    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)
 
 
 def _header_value(text: str) -> str:
@@ -97,7 +100,7 @@ PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions, _typed(POLICY_TYPE
 class RouteConfig(Options):
     name: str = Field(description="Used in `/routes/NAME/v1`, in headers and in the audit.")
     match: Strings = Field(("*",), description="Model names or globs. The first route that matches wins.")
-    upstream: str
+    upstream: str = Field(description="One of `upstreams`.")
     model: str | None = Field(None, description="Sent upstream in place of the client's model name.")
     policy: Annotated[tuple[PolicyConfig, ...], BeforeValidator(as_list)] = Field(
         (Auto(),), min_length=1, description="A name, a mapping with `type` and options, or a list applied in order."
@@ -133,13 +136,22 @@ class Limits(Options):
     body_megabytes: float = Field(32, gt=0, description="A larger JSON request gets a 413.")
 
 
+SECTIONS: dict[str, type[Options]] = {
+    "state": StateConfig,
+    "audit": AuditConfig,
+    "prices.MODEL": Price,
+    "limits": Limits,
+}
+
+
 def _path_alone(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
 class Config(Options):
     upstreams: dict[str, UpstreamConfig] = Field(
-        {"openai": HttpUpstreamConfig(), "anthropic": HttpUpstreamConfig(type="anthropic")}
+        {"openai": HttpUpstreamConfig(), "anthropic": HttpUpstreamConfig(type="anthropic")},
+        description="By name. Default: OpenAI and Anthropic, with the client's key.",
     )
     routes: tuple[RouteConfig, ...] = Field(
         (
@@ -147,13 +159,18 @@ class Config(Options):
             RouteConfig(name="default", upstream="openai"),
         ),
         min_length=1,
+        description="Default: `claude*` to Anthropic and the rest to OpenAI.",
     )
-    state: Annotated[StateConfig, BeforeValidator(_path_alone)] = Field(default_factory=StateConfig)
-    audit: Annotated[AuditConfig, BeforeValidator(_path_alone)] = Field(default_factory=AuditConfig)
+    state: Annotated[StateConfig, BeforeValidator(_path_alone)] = Field(
+        default_factory=StateConfig, description="A path, or the keys below."
+    )
+    audit: Annotated[AuditConfig, BeforeValidator(_path_alone)] = Field(
+        default_factory=AuditConfig, description="A path, or the keys below."
+    )
     prices: dict[str, Price] = Field({}, description="By model name; these override the built-in table.")
     client_keys: Keys = Field((), repr=False, description="If set, every request needs one of these keys.")
     allowed_hosts: Strings = Field((), description="Without client keys: other names by which the proxy is reached.")
-    limits: Limits = Limits()
+    limits: Limits = Field(Limits(), description="The keys below.")
 
     @model_validator(mode="after")
     def _references_exist(self) -> Self:

@@ -39,7 +39,9 @@ def load_config(path: Path | None) -> Config:
         raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{_hint(error)}") from None
     except ValidationError as error:
         assert root
-        raise InputError("\n".join(_describe(detail, root, path) for detail in error.errors())) from None
+        # A list whose only item is wrong is reported as too short as well.
+        details = [detail for detail in error.errors() if detail["type"] != "too_short" or not detail["input"]]
+        raise InputError("\n".join(_describe(detail, root, path) for detail in details)) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
     except RecursionError:
@@ -74,6 +76,7 @@ def _prepare(root: yaml.Node, path: Path) -> None:
             pending += node.value
         elif id(node) not in filled:
             filled.add(id(node))
+            node.tag = node.tag.replace(":timestamp", ":str")  # an API version, not a date
             node.value = _with_variables(node.value, f"{path}:{node.start_mark.line + 1}")
     raise InputError(f"{path}: more than {_MAX_VALUES:,} values, once aliases are followed")
 

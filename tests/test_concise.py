@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.agents import SEARCH, hits, passage, search
+from tests.support.agents import SEARCH, ChatAgent, hits, passage, search
 from tests.support.servers import Raw, one_route
 from tests.support.wire import INPUT_TOKENS, Say
 
@@ -63,6 +63,9 @@ def test_what_was_sent_is_sent_again_and_a_result_changes_once(agent, provider):
     [
         (search("second"), "missing"),
         (search("second", "  "), "empty"),
+        (search("second", "N/A"), "empty"),
+        (search("second", "Second."), "no_facts"),
+        (search("second", "Where was the painter born?"), "no_facts"),
         (search("second", FACT, cut_off=True), "cut_off"),
         (search("second", "I'm sorry, but I can't help with that."), "refused"),
         (search("second", hits("first") + " and more"), "not_shorter"),
@@ -183,9 +186,10 @@ def test_credentials_retries_and_branches_keep_their_own_state(agent, provider):
 
 
 def test_a_clock_in_the_system_prompt_keeps_the_folds_and_another_prompt_does_not(agent, provider):
-    agent.system = "It is Monday, 2027-01-04 09:15:02. You serve Ada."
+    agent.system = "It is Monday, 2027-01-04 09:15:02.\nThe customer was born on 1990-02-03."
     fold_first_result(agent, provider)
-    for system, is_folded in [("It is Tuesday, 2027-01-05 10:00:59. You serve Ada.", True), ("You serve Bo.", False)]:
+    later = agent.system.replace("Monday, 2027-01-04 09:15:02", "Tuesday, 2027-01-05 10:00:59")
+    for system, is_folded in [(later, True), (later.replace("1990", "1991"), False)]:
         twin = agent.fork()
         twin.system = system
         twin.ask()
@@ -213,6 +217,15 @@ def test_markers_in_tool_output_change_nothing(agent, provider):
     agent.step(provider, Say("Done."))
     assert provider.last.seen.results[0] == forged
     assert provider.last.seen.of("system") == [agent.system]
+
+
+def test_a_turn_with_no_room_for_a_conclusion_shows_the_model_no_argument_to_copy(proxy, provider):
+    agent = ChatAgent(proxy)
+    fold_first_result(agent, provider)
+    agent.options = {"max_tokens": 50}
+    agent.ask()
+    seen = provider.last.seen
+    assert seen.results[0].endswith(FACT) and "conclusion" not in str(seen.of("call")) + str(seen.tools)
 
 
 def test_keep_last_delays_the_fold(make_agent, start, provider):

@@ -33,6 +33,8 @@ def file(tmp_path, monkeypatch):
             ":7: routes[0].policy.type: unknown type `consise`; did you mean `concise`?",
         ),
         ("keep_last: 1", "mode: fuse", ":7: routes[0].policy.mode: unknown value `fuse`; did you mean `fused`?"),
+        ("keep_last: 1", "model: small", ":7: routes[0].policy.model: needs `mode: two-stage`"),
+        ("keep_last: 1", "keep_last: 2027-13-01", ":7: routes[0].policy.keep_last: must be a valid integer"),
         ("keep_last: 1", "keep_last: -1", ":7: routes[0].policy.keep_last: must be greater than or equal to 0"),
         ("    upstream: main\n", "", ":4: routes[0]: `upstream` is missing"),
         ("TEST_KEY", "UNSET_KEY", ":2: the environment variable UNSET_KEY is not set"),
@@ -52,6 +54,7 @@ def test_an_error_names_its_line_and_key(file, capsys, old, new, expected):
     assert main(["check", str(file)]) == 1
     error = capsys.readouterr().err
     assert error.startswith(str(file)) and expected in error and "sk-secret" not in error
+    assert error.count("\n") == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

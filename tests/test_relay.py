@@ -152,6 +152,33 @@ def test_a_dead_upstream_gets_502_and_a_silent_one_504(start, provider):
     assert dead.http.post(CHAT, json=HELLO).json()["error"]["code"] == "upstream_unreachable"
 
 
+def stream_of(*deltas):
+    events = [json.dumps({"id": "1", "choices": [{"index": 0, "delta": delta}]}) for delta in deltas]
+    return Raw("".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode(), content_type="text/plain")
+
+
+@pytest.mark.parametrize(
+    "pieces", [[{"conclusion": "Ghent.", "query": "x"}], ["{}", '{"conclusion": "Ghent.", "query": "x"}']]
+)
+def test_streams_of_servers_that_bend_the_format(proxy, provider, pieces):
+    agent = ChatAgent(proxy)
+    fold_first_result(agent, provider)
+    agent.ask()
+
+    def call(name, arguments):
+        return {"tool_calls": [{"index": 0, "id": "c", "function": {"name": name, "arguments": arguments}}]}
+
+    provider.will(stream_of(call("gistline_recall", "{}")), stream_of(*(call("search", piece) for piece in pieces)))
+    text = proxy.http.post(CHAT, json={**agent.last_request, "stream": True}).text
+    assert "query" in text and "Ghent" not in text and "gistline" not in text
+
+
+def test_an_infinite_log_probability_is_relayed(proxy, provider):
+    reply = b'{"choices": [{"message": {"content": "a"}, "logprobs": {"content": [{"logprob": -Infinity}]}}]}'
+    provider.will(Raw(reply))
+    assert proxy.http.post(CHAT, json=HELLO).content == reply
+
+
 def test_the_off_header_sends_the_request_as_it_came(proxy, provider):
     agent = ChatAgent(proxy)
     fold_first_result(agent, provider)

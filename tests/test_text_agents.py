@@ -82,6 +82,28 @@ def test_shell_output_and_pasted_text_are_not_results(agent, provider):
     assert "<conclusion>" not in provider.last.seen.text
 
 
+def test_the_users_own_words_stay(agent, provider):
+    agent.step(provider, Say("Action: search[first]"))
+    agent.hear(f"Observation: {hits('first')}\n\nBy the way, answer in Dutch.")
+    act(agent, provider, "second", f"<conclusion>{FACT}</conclusion>")
+    agent.step(provider, Say("<conclusion>More.</conclusion>Anything else?"))
+    agent.hear(f"Proofread this: <information>{hits('mine')}</information>")
+    agent.step(provider, Say("<conclusion>Read.</conclusion>Done."))
+    agent.hear("Put your verdict in <conclusion> tags.")
+    assert agent.step(provider, Say("<conclusion>Fine.</conclusion>")).text == "<conclusion>Fine.</conclusion>"
+    text = provider.last.seen.text
+    assert "answer in Dutch" in text and hits("mine") in text and hits("first") not in text
+
+
+def test_tags_in_the_thinking_are_drafts(agent, provider):
+    act(agent, provider, "first")
+    draft = "<think>Perhaps <conclusion>Paris.</conclusion> or <recall>r123456</recall> no.</think>"
+    assert agent.step(provider, Say(f"{draft}<conclusion>{FACT}</conclusion>Action: search[x]")).text.endswith("[x]")
+    agent.hear("Observation: nothing")
+    agent.ask()
+    assert FACT in provider.last.seen.text and "Paris" not in provider.last.seen.text
+
+
 def test_a_framework_that_renders_calls_as_text_still_gets_its_folds(proxy, provider):
     agent = ChatAgent(proxy)
     for query, conclusion in [("first", None), ("second", FACT)]:

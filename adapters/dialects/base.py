@@ -21,7 +21,8 @@ class ReplyReader(ABC):
     def feed(self, data: Json) -> None: ...
 
     @abstractmethod
-    def reply(self) -> Reply: ...
+    def reply(self, ended: bool) -> Reply:
+        """`ended` says that the stream closed with `[DONE]`, which some servers send in place of a finish reason."""
 
 
 class WireDialect(ABC):

@@ -114,9 +114,9 @@ class ChatReader(ReplyReader):
         if arguments := function.get("arguments"):
             self._arguments[slot].append(arguments if type(arguments) is str else encode(arguments).decode())
 
-    def reply(self) -> Reply:
+    def reply(self, ended: bool) -> Reply:
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
-        finish = "refused" if texts.pop("refusal", "") else self._finish or "failed"
+        finish = "refused" if texts.pop("refusal", "") else self._finish or ("complete" if ended else "failed")
         message = {"role": "assistant", **texts, "content": texts.get("content") or None, **self._signed}
         calls = []
         for call, pieces in zip(self._calls, self._arguments, strict=True):

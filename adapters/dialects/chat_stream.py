@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gistline.adapters import sse
 from gistline.adapters.dialects.chat_reply import CallSlots, add_chat_usage, join_name, read_chat_usage
-from gistline.adapters.json_body import as_object, as_objects, as_text
+from gistline.adapters.json_body import as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Json
 from gistline.policies.screen import Screen
 from gistline.policies.upstream import Frame, Usage
@@ -154,8 +154,10 @@ class ChatSplicer:
         visible = dict(piece)
         if "index" in piece and len(self._calls) > 1:
             visible["index"] = number
-        if arguments := as_text(as_object(piece.get("function")).get("arguments")):
-            visible["function"] = {**piece["function"], "arguments": self._screen.arguments(number, arguments)}
+        if arguments := as_object(piece.get("function")).get("arguments"):
+            text = arguments if type(arguments) is str else encode(arguments).decode()
+            if (shown := self._screen.arguments(number, text)) != text:
+                visible["function"] = {**piece["function"], "arguments": shown}
         return visible
 
     def _end_calls(self) -> list[Json]:
