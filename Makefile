@@ -2,7 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+# The release that the tests and benchmarks ran on.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo run test lint
+
+demo: .venv/local.stamp
+	$(BIN)/gistline demo $(ARGS)
 
 run: .venv/base.stamp
 	$(BIN)/gistline serve $(ARGS)
@@ -23,6 +29,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
+.venv/local.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q '$(TORCH)' -e '.[local]'
+	touch $@
+
 .venv/dev.stamp: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+	$(BIN)/python -m pip install -q '$(TORCH)' -e '.[local,dev]'
 	touch $@

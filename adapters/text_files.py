@@ -1,8 +1,8 @@
 """Reads the files that users bring."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -50,3 +50,11 @@ def _record(value: object, place: str) -> tuple[str, Json]:
     if type(value) is not dict:
         raise InputError(f"{place}: expected a JSON object")
     return place, value
+
+
+def write_lines(path: Path, lines: Iterable[str], mode: Literal["w", "a"] = "w") -> None:
+    try:
+        with path.open(mode, encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}") from None

@@ -12,7 +12,9 @@ import json
 import os
 import random
 import re
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import bm25s
@@ -37,20 +39,24 @@ class Library:
     def tokens(texts):
         return bm25s.tokenize(texts, return_ids=False, show_progress=False)
 
-    def search(self, query):
-        found, _ = self.index.retrieve(self.tokens([query or "?"]), k=self.hits, show_progress=False)
-        return "\n\n".join("[{}] {}: {}".format(n, *self.paragraphs[at]) for n, at in enumerate(found[0], 1))
+    def search(self, query, seen):
+        """Small models repeat their queries, so each search gives paragraphs that the run has not had yet."""
+        found, _ = self.index.retrieve(self.tokens([query or "?"]), k=self.hits + len(seen), show_progress=False)
+        new = [at for at in found[0] if at not in seen][: self.hits]
+        seen.update(new)
+        return "\n\n".join("[{}] {}: {}".format(n, *self.paragraphs[at]) for n, at in enumerate(new, 1))
 
 
 class Agent:
     def __init__(self, base_url, model, library, min_searches, max_searches):
-        self.client = OpenAI(base_url=base_url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
+        self.client = OpenAI(base_url=base_url, api_key=os.environ.get("OPENAI_API_KEY", "none"), timeout=3600)
         self.model, self.library = model, library
         self.min_searches, self.max_searches = min_searches, max_searches
 
     def answer(self, question):
         messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
         run = {"answer": "", "steps": 0, "input_tokens": 0, "output_tokens": 0, "messages": messages}
+        seen = set()
 
         def ask(tool_choice):
             reply = self.client.chat.completions.create(
@@ -72,7 +78,7 @@ class Agent:
                 break
             messages.append(message.model_dump(exclude_none=True))
             for call, query in zip(message.tool_calls, queries, strict=True):
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": self.library.search(query)})
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": self.library.search(query, seen)})
         messages.append({"role": "user", "content": LAST_CALL.format(question)})
         run["answer"] = ask("none").content or ""
         return run
@@ -96,6 +102,7 @@ def main():
     parser.add_argument("--transcripts", type=Path, help="write each run here")
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--parallel", type=int, default=1)
     parser.add_argument("--hits", type=int, default=3)
     parser.add_argument("--min-searches", type=int, default=3)
     parser.add_argument("--max-searches", type=int, default=4)
@@ -110,15 +117,16 @@ def main():
             continue
         agent = Agent(url, options.model, library, options.min_searches, options.max_searches)
         totals = Counter()
-        for question in chosen:
-            run = agent.answer(question["question"])
+        started = time.monotonic()
+        runs = ThreadPoolExecutor(options.parallel).map(agent.answer, [question["question"] for question in chosen])
+        for question, run in zip(chosen, runs, strict=True):
             run["f1"] = f1(run["answer"], question["answer"])
             totals.update({key: run[key] for key in ("steps", "input_tokens", "output_tokens", "f1")})
             if options.transcripts:
                 with options.transcripts.open("a", encoding="utf-8") as file:
                     print(json.dumps({"way": way, "gold": question["answer"], **run}), file=file)
         means = ", ".join(f"{key} {total / len(chosen):.2f}" for key, total in totals.items())
-        print(f"{way}, mean of {len(chosen)} questions: {means}", flush=True)
+        print(f"{way}, mean of {len(chosen)} questions: {means}; {time.monotonic() - started:.0f} s in all", flush=True)
     if options.audit:
         records = map(json.loads, options.audit.read_bytes()[audit_start:].splitlines())
         decisions = [decision for record in records for decision in record["decisions"]]

@@ -67,14 +67,17 @@ class Layout:
     def raw(self, chunk: Chunk) -> str:
         return self.source[chunk.start : chunk.end]
 
-    def rebuild(self, left_out: Collection[int], notes: Sequence[str]) -> str:
-        """The result without the chunks at those positions, and with `notes` as further items."""
+    def as_item(self, note: str) -> str:
+        return msgspec.json.encode(note).decode() if self.is_list else note
+
+    def rebuild(self, left_out: Collection[int], further_items: Sequence[str]) -> str:
+        """The result without the chunks at those positions."""
         pieces, position = [], 0
         for _, members in _runs(self.chunks):
             first, last = self.chunks[members[0]], self.chunks[members[-1]]
             items = [self.raw(self.chunks[index]) for index in members if index not in left_out]
             if last is self.chunks[-1]:
-                items += [msgspec.json.encode(note).decode() if self.is_list else note for note in notes]
+                items += further_items
             separator = self.source[first.end : self.chunks[members[1]].start] if len(members) > 1 else ""
             pieces += [self.source[position : first.start], self._joiner(separator).join(items)]
             position = last.end

@@ -67,7 +67,7 @@ class Concise:
         if not prose:
             return prose
         first = next(iter(prose.values()))[0]
-        request.recall_from = request.recall_from or first
+        request.offer_recall(first)
         notes = await request.memory.load(NAME, Note)
         if self._writer is None:
             self._ask(request, first)
@@ -168,7 +168,7 @@ class Concise:
         async def write(step: Step) -> None:
             results = prose[step]
             prompt = conclusions.writer_prompt(
-                request.conversation.task, earlier, [(result.call, result.text) for result in results]
+                request.conversation.task, earlier, [(result.call, request.shown(result)) for result in results]
             )
             try:
                 reply = await writer.complete(request, prompt, max_tokens=conclusions.WRITER_MAX_TOKENS)
@@ -196,7 +196,7 @@ def _checked(
     fused: bool,
 ) -> Note:
     conversation = request.conversation
-    replaced = recalled_chars + sum(len(result.text) for result in results)
+    replaced = recalled_chars + sum(len(request.shown(result)) for result in results)
     queries = [value for call in (*calls, *(result.call for result in results)) for value in call.string_values]
     fault = conclusions.fault(conclusion, finish, replaced, [conversation.task, *queries])
     stubs = {}

@@ -68,7 +68,7 @@ _ROW = msgspec.msgpack.Decoder(_Row)
 
 class Memory:
     def __init__(self, store: Store, credential: bytes, conversation: Conversation) -> None:
-        self._store, self._credential, self._conversation = store, credential, conversation
+        self._store, self.credential, self._conversation = store, credential, conversation
         self._rows: dict[Step, list[_Row]] | None = None
         self._unsaved: list[tuple[bytes, bytes]] = []
         self._exact_system = b""
@@ -120,14 +120,14 @@ class Memory:
         return max(rows, key=lambda row: (row.reply is not None and row.reply.call_ids == ids, row.system == system))
 
     def _key(self, step: Step) -> bytes:
-        return digest(b"history", self._credential, step.history)
+        return digest(b"history", self.credential, step.history)
 
     def _local_key(self, step: Step) -> bytes:
         """Made only of what a client keeps for as long as it keeps the step."""
         messages = self._conversation.messages
         system = messages[0].digest if messages and messages[0].role == "system" else b""
         ids = "".join(message.call_id for message in step.inputs).encode()
-        return digest(b"step", self._credential, system, ids, *(message.digest for message in step.inputs))
+        return digest(b"step", self.credential, system, ids, *(message.digest for message in step.inputs))
 
     def _trail(self, step: Step) -> bytes:
         digests = []

@@ -1,10 +1,13 @@
 """The base of everything that is set in YAML."""
 
+import os
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
 
 
@@ -24,6 +27,13 @@ def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def beside_config(path: Path | str, info: ValidationInfo) -> Path:
+    if re.match(r"\w{2,}:/", str(path)):
+        raise misplaced("must be a path, not a URL")
+    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)
+
+
+LocalPath = Annotated[Path, AfterValidator(beside_config)]
 Strings = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 """One string or a list of them."""
 

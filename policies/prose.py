@@ -33,7 +33,8 @@ _RETRIEVAL_NAMES = _words(
     "document documents documentation"
 )
 _PUBLICATION_NAMES = _words("article articles paper papers passage passages")
-_RETRIEVAL_ARGUMENTS = _words("query queries q question keyword keywords topic term terms url urls")
+QUERY_ARGUMENTS = _words("query queries q question keyword keywords topic term terms")
+_RETRIEVAL_ARGUMENTS = QUERY_ARGUMENTS | {"url", "urls"}
 _RETRIEVAL_DESCRIPTION = re.compile(r"\b(?:search|passages|web ?pages?|knowledge base|wikipedia)", re.IGNORECASE)
 
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -14,7 +14,7 @@ _MOST_REFERENCES = 40
 
 
 def bare_stub(result_id: str) -> str:
-    return f"[{result_id} partial: text dropped after your conclusion]"
+    return f"Result {result_id} (partial): already read; see your conclusion."
 
 
 def write_stubs(results: list[Result], conclusion: str, tools: list[Tool], prompt: str) -> dict[str, str]:

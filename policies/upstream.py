@@ -141,6 +141,8 @@ class Journal:
     calls: list[UpstreamCall] = field(default_factory=list)
     withheld_output: list[str] = field(default_factory=list)
     """Text that the model wrote for the proxy alone."""
+    scorer_tokens: int = 0
+    scorer_seconds: float = 0
 
 
 @dataclass(slots=True)
@@ -169,6 +171,13 @@ class Request:
 
     def wire_body(self) -> Json:
         return self.dialect.patch(self.body, self.conversation, self.edits) if self.edits else self.body
+
+    def shown(self, result: Result) -> str:
+        """The result as the model gets it."""
+        return self.edits.results.get(result, result.text)
+
+    def offer_recall(self, result: Result) -> None:
+        self.recall_from = next(first for first in self.conversation.results() if first in (result, self.recall_from))
 
     def unedited(self) -> "Request":
         return replace(self, edits=Edits())

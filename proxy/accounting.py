@@ -16,6 +16,8 @@ class Account:
     input_tokens_original: int = 0
     input_tokens_sent: int = 0
     output_tokens_added: int = 0
+    scorer_tokens: int = 0
+    scorer_ms: float = 0
     usage: Usage = field(default_factory=Usage)
     usage_estimated: bool = False
     cost_original: float | None = None
@@ -28,6 +30,8 @@ def account_for(request: Request, prices: Prices) -> Account:
         return Account()
     account = Account(input_tokens_original=tokens.count_prompt(request.conversation))
     account.output_tokens_added = sum(map(tokens.count, request.journal.withheld_output))
+    account.scorer_tokens = request.journal.scorer_tokens
+    account.scorer_ms = round(request.journal.scorer_seconds * 1000, 1)
     costs: list[float | None] = []
     own, own_counted, last_own = Usage(), 0, None
     for call in calls:

@@ -9,7 +9,9 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+from gistline.adapters.json_body import parse_object
 from gistline.adapters.text_files import InputError
+from gistline.policies.conversation import Json
 from gistline.policies.memory import StoreError
 from gistline.policies.upstream import ProxyError
 
@@ -18,6 +20,12 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
     return int(text)
+
+
+def json_object(text: str) -> Json:
+    if (fields := parse_object(text.encode(errors="replace"))) is None:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a JSON object")
+    return fields
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -45,13 +53,42 @@ def build_parser() -> argparse.ArgumentParser:
     replay.add_argument("--conclusions", type=Path, metavar="FILE", help="recorded conclusions")
     replay.add_argument("--writer", metavar="MODEL", help="have this model, on its route, write the missing ones")
     replay.add_argument("--json", action="store_true", help="print JSON")
+
+    calibrate = command("calibrate", "Find and validate a local model's attention heads.", with_config=False)
+    calibrate.add_argument("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
+    calibrate.add_argument("--data", type=Path, metavar="FILE", help="questions; default: a small built-in set")
+    calibrate.add_argument("--count", type=positive, default=200, help="half choose and half validate; default: 200")
+    calibrate.add_argument("--all-layers", action="store_true", help="default: the first two thirds, for speed")
+    calibrate.add_argument("--device", help="default: CUDA, else MPS, else the CPU")
+    calibrate.add_argument("--output", "-o", type=Path, metavar="FILE", help="default: where `serve` looks for it")
+
+    demo = command("demo", "Watch a small local model answer directly and through the proxy.", with_config=False)
+    demo.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="default: %(default)s")
+
+    evaluate = command("eval", "Run a search agent on questions, directly and through routes, and compare.")
+    evaluate.add_argument("questions", type=Path, metavar="FILE", help="questions with answers and paragraphs")
+    evaluate.add_argument("--model", help="default: the route's")
+    evaluate.add_argument("--route", action="append", help="may be repeated; default: chosen by model")
+    evaluate.add_argument("--count", type=positive, default=50, help="questions; default: %(default)s")
+    evaluate.add_argument("--seed", type=int, default=0, help="draws the questions; default: %(default)s")
+    evaluate.add_argument("--hits", type=positive, default=10, help="per search; default: %(default)s")
+    evaluate.add_argument("--min-searches", type=positive, default=1, metavar="N", help="forced; default: 1")
+    evaluate.add_argument("--max-searches", type=positive, default=6, metavar="N", help="default: %(default)s")
+    evaluate.add_argument("--parallel", type=positive, default=4, metavar="N", help="default: %(default)s")
+    evaluate.add_argument("--request", type=json_object, default={}, metavar="JSON", help="more request fields")
+    evaluate.add_argument("--transcripts", type=Path, metavar="FILE", help="write each run here")
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
     return parser
+
+
+def set_up_logging() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("gistline").setLevel(logging.INFO)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("gistline").setLevel(logging.INFO)
+    set_up_logging()
     try:
         import_module(f"gistline.proxy.commands.{options.command}").run(options)
     except (InputError, StoreError, ProxyError) as error:

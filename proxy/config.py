@@ -1,6 +1,5 @@
 """The shape of the config file."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,17 +8,13 @@ from urllib.parse import urlsplit
 from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from gistline.adapters.local.options import LocalOptions
 from gistline.policies.concise import ConciseOptions
-from gistline.policies.options import Options, Strings, as_list, misplaced, suggestion
+from gistline.policies.options import LocalPath, Options, Strings, as_list, misplaced, suggestion
 from gistline.policies.pricing import Price
+from gistline.policies.qrae import BM25, QraeOptions
 
 _DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-
-
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    if re.match(r"\w{2,}:/", str(path)):
-        raise misplaced("must be a path, not a URL")
-    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)
 
 
 def _header_value(text: str) -> str:
@@ -42,7 +37,6 @@ def state_folder() -> Path:
     return user_state_path("gistline")
 
 
-LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 HeaderValue = Annotated[str, AfterValidator(_header_value)]
 Keys = Annotated[tuple[HeaderValue, ...], BeforeValidator(as_list)]
 
@@ -91,10 +85,19 @@ def _typed(kinds: dict[str, type[Options]], default: str = "") -> BeforeValidato
     return BeforeValidator(pick)
 
 
-UPSTREAM_TYPES: dict[str, type[Options]] = {"openai": HttpUpstreamConfig, "anthropic": HttpUpstreamConfig}
-POLICY_TYPES: dict[str, type[Options]] = {"auto": Auto, "passthrough": Passthrough, "concise": ConciseOptions}
-UpstreamConfig = Annotated[HttpUpstreamConfig, _typed(UPSTREAM_TYPES, default="openai")]
-PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions, _typed(POLICY_TYPES)]
+UPSTREAM_TYPES: dict[str, type[Options]] = {
+    "openai": HttpUpstreamConfig,
+    "anthropic": HttpUpstreamConfig,
+    "local": LocalOptions,
+}
+POLICY_TYPES: dict[str, type[Options]] = {
+    "auto": Auto,
+    "passthrough": Passthrough,
+    "concise": ConciseOptions,
+    "qrae": QraeOptions,
+}
+UpstreamConfig = Annotated[HttpUpstreamConfig | LocalOptions, _typed(UPSTREAM_TYPES, default="openai")]
+PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions | QraeOptions, _typed(POLICY_TYPES)]
 
 
 class RouteConfig(Options):
@@ -185,13 +188,24 @@ class Config(Options):
             for position, policy in enumerate(route.policy):
                 if isinstance(policy, ConciseOptions) and policy.upstream:
                     self._check_upstream(policy.upstream, "routes", index, "policy", position, "upstream")
+                if isinstance(policy, QraeOptions):
+                    self._check_scorer(policy.scorer, route.upstream, "routes", index, "policy", position, "scorer")
         return self
 
     def _check_upstream(self, name: str, *place: str | int) -> None:
         if name not in self.upstreams:
             raise misplaced(f"unknown upstream `{name}`; {suggestion(name, self.upstreams)}", *place)
 
+    def _check_scorer(self, name: str | None, upstream: str, *place: str | int) -> None:
+        local = [known for known, options in self.upstreams.items() if isinstance(options, LocalOptions)]
+        if name is None and upstream not in local:
+            message = f"`{upstream}` gives no attention, so `qrae` needs a `scorer`: a local model, or `bm25`"
+            raise misplaced(message, *place)
+        if name is not None and name not in (*local, BM25) and "/" not in name:
+            raise misplaced(f"unknown scorer `{name}`; {suggestion(name, [*local, BM25])}", *place)
+
     @property
     def can_be_spent(self) -> bool:
         """Whether a caller with no provider key of their own could run up a bill or use a local model."""
-        return any(upstream.can_be_spent for upstream in self.upstreams.values())
+        scorers = {policy.scorer for route in self.routes for policy in route.policy if isinstance(policy, QraeOptions)}
+        return bool(scorers - {BM25}) or any(upstream.can_be_spent for upstream in self.upstreams.values())

@@ -33,7 +33,7 @@ class Forward(Endpoint):
         if isinstance(body, bytes) and model and route.config.model:
             body = encode({**fields, "model": route.config.model})
         upstream = self.upstream_of(route, path)
-        allowed = self.gateway.config.upstreams[route.config.upstream].key_paths
+        allowed = getattr(self.gateway.config.upstreams[route.config.upstream], "key_paths", ())
         with_held_key = any(fnmatchcase(path, pattern) for pattern in allowed)
         method, target = connection.scope["method"], quote(path, safe="/:@")
         async with (

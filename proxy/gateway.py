@@ -21,6 +21,7 @@ class Gateway:
 
     async def start(self) -> None:
         await asyncio.to_thread(tokens.encoding)
+        self.routes.resources.start()
 
     async def close(self) -> None:
         await self.routes.close()

@@ -17,7 +17,7 @@ from gistline.policies.conversation import Step
 from gistline.policies.upstream import Request
 from gistline.proxy.accounting import account_for
 from gistline.proxy.config import Config, RouteConfig
-from gistline.proxy.routes import build_route
+from gistline.proxy.routes import Routes
 
 STAND_IN = (
     "Stand-in: the results name the person, the place and the year that the question asks about, and two "
@@ -55,10 +55,11 @@ class Replay:
         writer: Writer | None = None,
     ) -> None:
         self._playback = Playback()
-        self._route = build_route(route, dict.fromkeys(config.upstreams, self._playback))
+        self._routes = Routes(config, stand_in=self._playback)
+        self._route = self._routes.named(route.name)
         self._prices = Prices(config.prices)
         self._model, self._recorded, self._writer = model, recorded, writer
-        self._selection = next((p for p in route.policy if isinstance(p, ConciseOptions)), ConciseOptions())
+        self._selection = next((p for p in self._route.policies if isinstance(p, ConciseOptions)), ConciseOptions())
 
     async def file(self, path: Path) -> Totals:
         totals = Totals(str(path))
@@ -67,6 +68,9 @@ class Replay:
         if not totals.requests:
             raise InputError(f"{path}: no conversation with an assistant turn")
         return totals
+
+    async def aclose(self) -> None:
+        await self._routes.close()
 
     async def _run(self, recording: Recording, source: str, totals: Totals) -> None:
         store, chain = InMemoryStore(), list[str]()

@@ -1,21 +1,23 @@
 """Builds each route's stack of policies over its upstream, and picks the route for a request."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gistline.adapters.backend import Backend, Metered, PromptModel
 from gistline.adapters.dialects.base import WireDialect, wrong_shape
 from gistline.adapters.http import HttpUpstream
+from gistline.adapters.local.options import LocalOptions
 from gistline.policies.concise import Concise, ConciseOptions
 from gistline.policies.conversation import Json
 from gistline.policies.guard import Guard
 from gistline.policies.memory import Memory, Store
 from gistline.policies.options import suggestion
+from gistline.policies.qrae import Qrae, QraeOptions
 from gistline.policies.recall import Recall
 from gistline.policies.upstream import ProxyError, Request, Upstream
-from gistline.proxy.config import Auto, Config, Passthrough, RouteConfig, UpstreamConfig
+from gistline.proxy.config import Auto, Config, Passthrough, PolicyConfig, RouteConfig
+from gistline.proxy.resources import Resources
 
 LONGEST_MODEL_NAME = 512
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
@@ -25,13 +27,17 @@ _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTH
 class Route:
     config: RouteConfig
     backend: Backend
-    policy: str
+    policies: list[PolicyConfig]
     rewriting: Upstream
     direct: Upstream
 
     @property
     def name(self) -> str:
         return self.config.name
+
+    @property
+    def policy(self) -> str:
+        return "+".join(policy.type for policy in self.policies)
 
     def key_from_environment(self) -> dict[str, str]:
         """For commands, which have no client to take a key from. A vendor's key goes only to that vendor."""
@@ -46,9 +52,10 @@ class Route:
 
 
 class Routes:
-    def __init__(self, config: Config, backends: Mapping[str, Backend] | None = None) -> None:
-        self.backends = backends or {name: build_backend(name, upstream) for name, upstream in config.upstreams.items()}
-        self.all = {route.name: build_route(route, self.backends) for route in config.routes}
+    def __init__(self, config: Config, stand_in: Backend | None = None) -> None:
+        """`stand_in` takes the place of every upstream."""
+        self.resources = Resources(config, stand_in)
+        self.all = {route.name: _build_route(route, config, self.resources) for route in config.routes}
 
     def named(self, name: str) -> Route:
         if name not in self.all:
@@ -75,23 +82,27 @@ class Routes:
         return next((route for route in self.all.values() if "*" in route.config.match), None)
 
     async def close(self) -> None:
-        for backend in self.backends.values():
-            await backend.close()
+        await self.resources.close()
 
 
-def build_backend(name: str, config: UpstreamConfig) -> Backend:
-    return HttpUpstream(name, config.type, config.url, config.api_key, config.headers, config.timeout)
+def policies_of(route: RouteConfig, config: Config) -> list[PolicyConfig]:
+    automatic = QraeOptions() if isinstance(config.upstreams[route.upstream], LocalOptions) else ConciseOptions()
+    return [automatic if isinstance(policy, Auto) else policy for policy in route.policy]
 
 
-def build_route(config: RouteConfig, backends: Mapping[str, Backend]) -> Route:
-    backend = backends[config.upstream]
+def _build_route(route: RouteConfig, config: Config, resources: Resources) -> Route:
+    backend, policies = resources.backend(route.upstream), policies_of(route, config)
     direct = Metered(backend)
-    policies = [ConciseOptions() if isinstance(policy, Auto) else policy for policy in config.policy]
     stack: Upstream = Recall(direct)
     for policy in reversed(policies):
-        if isinstance(policy, Passthrough):
-            return Route(config, backend, policy.type, direct, direct)
-        writer_backend = backends[policy.upstream or config.upstream]
-        writer = PromptModel(writer_backend, policy.model, shares_client_key=writer_backend is backend)
-        stack = Concise(stack, policy, writer if policy.mode == "two-stage" else None)
-    return Route(config, backend, "+".join(policy.type for policy in policies), Guard(stack, direct), direct)
+        match policy:
+            case Passthrough():
+                return Route(route, backend, policies, direct, direct)
+            case QraeOptions():
+                stack = Qrae(stack, policy, resources.scorer(policy.scorer or route.upstream, policy))
+            case ConciseOptions(mode="two-stage"):
+                own = resources.backend(policy.upstream or route.upstream)
+                stack = Concise(stack, policy, PromptModel(own, policy.model, shares_client_key=own is backend))
+            case ConciseOptions():
+                stack = Concise(stack, policy)
+    return Route(route, backend, policies, Guard(stack, direct), direct)

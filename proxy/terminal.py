@@ -1,10 +1,12 @@
 """Tables for the terminal. Names come from clients and tools, so nothing in a cell is markup or a control code."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -28,6 +30,23 @@ def print_table(
         console.print(Text(title, style="bold"))
     console.print(table)
     console.print()
+
+
+@contextmanager
+def progress(job: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and a line for each tenth in a log."""
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task(job, total=total)
+
+        def advance() -> None:
+            bar.advance(task)
+            done = int(bar.tasks[0].completed)
+            if not console.is_terminal and 10 * done // total > 10 * (done - 1) // total:
+                print(f"{job}: {done}/{total}", file=sys.stderr, flush=True)
+
+        yield advance
 
 
 def percent(share: float | None) -> str:

@@ -39,7 +39,7 @@ def test_only_the_span_is_folded(agent, provider, protocol):
     agent.step(provider, Say("<conclusion>More.</conclusion> Done."))
     seen = provider.last.seen
     before, after = PROTOCOLS[protocol][1].replace("Execution logs:\n", "").split("{}")
-    assert re.match(re.escape(before) + r"\[r\d{6} partial[^\]]*\]" + re.escape(after), seen.of("user")[1])
+    assert re.match(re.escape(before) + r"Result r\d{6} \(partial\)[^.]*\." + re.escape(after), seen.of("user")[1])
     assert hits("second") in seen.of("user")[2]
     assert f"<conclusion>{FACT}</conclusion>" in seen.of("assistant")[1].rpartition("</think>")[2]
     assert seen.text.count("<recall>") == 1 and not seen.tools

@@ -4,6 +4,7 @@ import asyncio
 import json
 from argparse import Namespace
 from collections import Counter
+from contextlib import aclosing
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -56,8 +57,8 @@ async def _replay(config: Config, options: Namespace) -> list[Totals]:
             route = routes.catch_all or next(iter(routes.all.values()))
         recorded = read_conclusions(options.conclusions) if options.conclusions else {}
         writer = _writer(routes, options.writer) if options.writer else None
-        replay = Replay(config, route.config, options.model or _UNPRICED_MODEL, recorded, writer)
-        return [await replay.file(path) for path in options.files]
+        async with aclosing(Replay(config, route.config, options.model or _UNPRICED_MODEL, recorded, writer)) as replay:
+            return [await replay.file(path) for path in options.files]
     finally:
         await routes.close()
 

@@ -1,7 +1,6 @@
 """`gistline serve`"""
 
 import asyncio
-import logging
 import os
 import socket
 from argparse import Namespace
@@ -14,6 +13,7 @@ from uvicorn.supervisors import Multiprocess
 from gistline.adapters.text_files import InputError
 from gistline.proxy.access import check_exposure
 from gistline.proxy.app import create_app
+from gistline.proxy.cli import set_up_logging
 from gistline.proxy.config_file import load_config
 from gistline.proxy.gateway import Gateway
 
@@ -21,7 +21,7 @@ _CONFIG_VARIABLE = "_GISTLINE_WORKER_CONFIG"
 
 
 def worker_app() -> FastAPI:
-    logging.basicConfig(format="%(message)s")
+    set_up_logging()
     path = os.environ[_CONFIG_VARIABLE]
     return create_app(load_config(Path(path) if path else None))
 

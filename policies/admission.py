@@ -1,0 +1,59 @@
+"""QRAE's pool: which chunks are scored for a query, and which then reach the model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+
+@dataclass(slots=True)
+class Candidate:
+    total: float = 0
+    times_scored: int = 0
+    admitted: bool = False
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.times_scored
+
+
+class Pool:
+    """Every distinct chunk of a conversation, by key, in the order of retrieval."""
+
+    def __init__(self, ratio: float, published: bool) -> None:
+        self._ratio, self._published = ratio, published
+        self._chunks: dict[bytes, Candidate] = {}
+
+    def add(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            self._chunks.setdefault(key, Candidate())
+
+    def waiting(self) -> list[bytes]:
+        return [key for key, chunk in self._chunks.items() if not chunk.admitted]
+
+    def batch(self, size: int) -> list[bytes]:
+        """The least-scored chunks, or none if too few wait."""
+        waiting = self.waiting()
+        return sorted(waiting, key=lambda key: self._chunks[key].times_scored)[:size] if len(waiting) >= size else []
+
+    def record(self, scores: Iterable[tuple[bytes, float]]) -> None:
+        for key, score in scores:
+            if chunk := self._chunks.get(key):
+                chunk.total += score
+                chunk.times_scored += 1
+
+    def choose(self, size: int, scores: dict[bytes, float], hits: Sequence[bytes]) -> list[bytes]:
+        """The chunks to admit for a query with those hits, once its batch's scores are recorded."""
+        if not scores:
+            return [] if self._published else self.waiting()
+        # As published, chunks that the model already has take up places, which can hide a whole new search.
+        rivals = list(self._chunks) if self._published else self.waiting()
+        scored = [key for key in rivals if self._chunks[key].times_scored]
+        chosen = sorted(scored, key=lambda key: -self._chunks[key].mean)[: ceil(self._ratio * size)]
+        if not self._published:
+            chosen.append(max([key for key in hits if key in scores] or scores, key=lambda key: scores[key]))
+        return [key for key in dict.fromkeys(chosen) if not self._chunks[key].admitted]
+
+    def admit(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            if chunk := self._chunks.get(key):
+                chunk.admitted = True

@@ -1,0 +1,1 @@
+"""Runs an agent directly and through the proxy, and compares the two."""

@@ -1,0 +1,88 @@
+"""A plain function-calling search agent. It knows nothing of the proxy but its address."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from gistline.adapters.bm25 import SmallIndex
+from gistline.adapters.json_body import as_object, as_objects, as_text, parse_object
+from gistline.adapters.questions import Question
+from gistline.policies.conversation import Json
+from gistline.policies.upstream import ProxyError
+
+_SYSTEM = "Answer the question by searching the encyclopaedia. Search for one fact at a time."
+_LAST_CALL = "Now answer with just the name, date, number, or yes or no: {}"
+_SEARCH = {
+    "name": "search",
+    "description": "Search the encyclopaedia.",
+    "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+}
+
+
+class Library:
+    """All the paragraphs of a question file."""
+
+    def __init__(self, questions: Iterable[Question]) -> None:
+        self._texts = list(dict.fromkeys(str(found) for question in questions for found in question.paragraphs))
+        self._index = SmallIndex(self._texts)
+
+    def search(self, query: str, hits: int, seen: set[int]) -> str:
+        """Small models repeat their queries, so each search gives paragraphs that the run has not had yet."""
+        scores = self._index.scores(query)
+        best = sorted(set(range(len(scores))) - seen, key=lambda at: (-scores[at], at))[:hits]
+        seen.update(best)
+        return "\n\n".join(f"[{number}] {self._texts[at]}" for number, at in enumerate(best, 1)) or "No results."
+
+
+@dataclass(slots=True)
+class Run:
+    messages: list[Json]
+    answer: str = ""
+    seconds: float = 0
+    request_ids: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Agent:
+    client: aiohttp.ClientSession
+    route: str
+    headers: Mapping[str, str]
+    request: Json
+    """The model, and any other fields to send."""
+    library: Library
+    hits: int
+    min_searches: int
+    max_searches: int
+
+    async def answer(self, question: str) -> Run:
+        run = Run([{"role": "system", "content": _SYSTEM}, {"role": "user", "content": question}])
+        started, seen = time.monotonic(), set[int]()
+        for searches in range(self.max_searches):
+            message = await self._ask(run, "required" if searches < self.min_searches else "auto")
+            calls = as_objects(message.get("tool_calls"))
+            arguments = [parse_object(as_text(call["function"].get("arguments")).encode()) for call in calls]
+            if not calls or None in arguments:
+                break
+            run.messages.append({key: value for key, value in message.items() if value is not None})
+            for call, given in zip(calls, arguments, strict=True):
+                found = self.library.search(as_text(as_object(given).get("query")), self.hits, seen)
+                run.messages.append({"role": "tool", "tool_call_id": call["id"], "content": found})
+        run.messages.append({"role": "user", "content": _LAST_CALL.format(question)})
+        run.answer = as_text((await self._ask(run, "none")).get("content")).strip()
+        run.seconds = time.monotonic() - started
+        return run
+
+    async def _ask(self, run: Run, tool_choice: str) -> Json:
+        tools = [{"type": "function", "function": _SEARCH}]
+        body = {**self.request, "messages": run.messages, "tools": tools, "tool_choice": tool_choice}
+        path = f"/routes/{self.route}/v1/chat/completions"
+        async with self.client.post(path, json=body, headers=self.headers) as response:
+            raw = await response.read()
+        data = parse_object(raw) or {}
+        if response.status != 200 or not (choices := as_objects(data.get("choices"))):
+            cause = as_text(as_object(data.get("error")).get("message")) or raw[:300].decode(errors="replace")
+            raise ProxyError(response.status, "agent_failed", f"Route `{self.route}` gave {response.status}: {cause}")
+        run.request_ids.append(response.headers["x-gistline-request-id"])
+        return as_object(choices[0].get("message"))

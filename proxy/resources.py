@@ -1,0 +1,57 @@
+"""The upstreams and models that routes share. Each is made once, when a route first names it."""
+
+from gistline.adapters.backend import Backend
+from gistline.adapters.http import HttpUpstream
+from gistline.adapters.local.engine import Engine
+from gistline.adapters.local.options import LocalOptions
+from gistline.adapters.local.scorer import ModelScorer, ScoringModel
+from gistline.adapters.local.upstream import LocalUpstream
+from gistline.policies.qrae import BM25, QraeOptions, Scorer
+from gistline.proxy.config import Config
+
+
+class Resources:
+    def __init__(self, config: Config, stand_in: Backend | None) -> None:
+        self._config, self._stand_in = config, stand_in
+        self._backends: dict[str, Backend] = {}
+        self._engines: dict[str, Engine] = {}
+        self._scoring_models: dict[str, ScoringModel] = {}
+
+    def backend(self, name: str) -> Backend:
+        if name not in self._backends:
+            self._backends[name] = self._stand_in or self._new_backend(name)
+        return self._backends[name]
+
+    def scorer(self, name: str, options: QraeOptions) -> Scorer:
+        if name == BM25:
+            from gistline.adapters.bm25 import Bm25Scorer  # loads NumPy
+
+            return Bm25Scorer()
+        model = self._scoring_models.setdefault(name, ScoringModel(self._engine(name)))
+        return ModelScorer(model, options.statistic, options.min_auroc)
+
+    def start(self) -> None:
+        """Loads and calibrates in the background, so that no request starts a download."""
+        for engine in self._engines.values():
+            engine.start()
+        for model in self._scoring_models.values():
+            model.start()
+
+    async def close(self) -> None:
+        for model in self._scoring_models.values():
+            model.stop()
+        for backend in self._backends.values():
+            await backend.close()
+        for engine in self._engines.values():
+            await engine.close()
+
+    def _new_backend(self, name: str) -> Backend:
+        upstream = self._config.upstreams[name]
+        if isinstance(upstream, LocalOptions):
+            return LocalUpstream(name, self._engine(name))
+        return HttpUpstream(name, upstream.type, upstream.url, upstream.api_key, upstream.headers, upstream.timeout)
+
+    def _engine(self, name: str) -> Engine:
+        options = self._config.upstreams.get(name)
+        engine = Engine(options if isinstance(options, LocalOptions) else LocalOptions(model=name))
+        return self._engines.setdefault(name, engine)
