@@ -1,0 +1,1 @@
+"""Search engines for ThinkQE, and the files that they are judged by."""

@@ -1,0 +1,75 @@
+"""Reads queries and their relevance judgements."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gistline.adapters.retrievers import tables
+from gistline.adapters.retrievers.tables import Column, Row
+from gistline.adapters.text_files import InputError, read_lines
+
+_QUERY_IDS = ("query-id", "qid", "question-id", "topic-id", "topic")
+_QUERY_COLUMNS = (
+    Column(("id", *_QUERY_IDS), is_required=False),
+    Column(("text", "query", "question", "query-text", "title")),
+)
+_QRELS_COLUMNS = (
+    Column((*_QUERY_IDS, "query")),
+    Column(("corpus-id", "docid", "docno", "document-id", "passage-id", "pid", "doc", "document")),
+    Column(("score", "relevance", "rel", "label", "grade", "judgement", "judgment")),
+)
+
+
+def read_queries(path: Path) -> dict[str, str]:
+    """Text by id. A file without ids has its queries numbered from 1."""
+    rows = list(tables.read_named(path, _QUERY_COLUMNS) or _bare_queries(path))
+    if not any(cells[0] for _, cells in rows):
+        rows = [(place, [str(number), cells[1]]) for number, (place, cells) in enumerate(rows, 1)]
+    queries = {}
+    for place, (query_id, text) in tables.with_unique_ids(rows):
+        if not text:
+            raise InputError(f"{place}: query `{query_id}` is empty")
+        queries[query_id] = text
+    if not queries:
+        raise InputError(f"{path}: no queries")
+    return queries
+
+
+def _bare_queries(path: Path) -> Iterator[Row]:
+    first = tables.first_line(path)
+    if "\t" in first:
+        return tables.id_text_pairs(tables.read_by_line(path, "\t"))
+    # Commas divide cells only in a .csv file: elsewhere they belong to the query.
+    if path.suffix.lower() == ".csv":
+        if after_id := re.match(r'(?:"[^"\s]+"|[^"\s,;|]+) *([,;|])', first):
+            return tables.id_text_pairs(tables.read_cells(path, after_id[1]))
+        return ((place, ["", cells[0]]) for place, cells in tables.read_cells(path, "\t"))
+    return ((f"{path}:{at}", ["", line.strip()]) for at, line in enumerate(read_lines(path), 1) if line.strip())
+
+
+def read_qrels(path: Path) -> dict[str, dict[str, int]]:
+    """Relevance by query id and document id."""
+    qrels: dict[str, dict[str, int]] = {}
+    places: dict[tuple[str, str], str] = {}
+    for place, (query_id, document_id, grade) in tables.read_named(path, _QRELS_COLUMNS) or _bare_qrels(path):
+        if not query_id or not document_id:
+            raise InputError(f"{place}: an id is empty")
+        if not (whole := re.fullmatch(r"([-+]?\d{1,9})(?:[.,]0{1,2})?", grade)):
+            raise InputError(f"{place}: the relevance must be a whole number, not `{grade}`")
+        first = places.setdefault((query_id, document_id), place)
+        if qrels.setdefault(query_id, {}).setdefault(document_id, int(whole[1])) != int(whole[1]):
+            raise InputError(f"{place}: `{document_id}` has another relevance for query `{query_id}` at {first}")
+    if not qrels:
+        raise InputError(f"{path}: no judgements")
+    return qrels
+
+
+def _bare_qrels(path: Path) -> Iterator[Row]:
+    first = tables.first_line(path)
+    delimiter = next((mark for mark in "\t;,|" if len(tables.split_line(first, mark)) >= 3), None)
+    for number, line in enumerate(read_lines(path), 1):
+        cells = tables.without_padding(tables.split_line(line, delimiter)) if delimiter else line.split()
+        if len(cells) in (3, 4):
+            yield f"{path}:{number}", [cells[0], *cells[-2:]]
+        elif cells:
+            raise InputError(f"{path}:{number}: expected a query id, TREC's 0 or not, a document id and a relevance")
