@@ -7,9 +7,10 @@ from typing import Protocol
 from gistline.adapters.dialects.base import WireDialect
 from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.json_body import as_object, as_text
+from gistline.adapters.prices import is_listed_as_reasoning
 from gistline.policies.conversation import Json
 from gistline.policies.edits import Edits
-from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, UpstreamCall
+from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, Sampling, UpstreamCall
 
 
 class Backend(Protocol):
@@ -54,22 +55,27 @@ class PromptModel:
     """Answers a policy's own prompts."""
 
     def __init__(self, backend: Backend, model: str | None, shares_client_key: bool) -> None:
-        self._name, self._upstream = backend.name, Metered(backend)
+        self.name, self._upstream = backend.name, Metered(backend)
         self._model, self._shares_client_key = model, shares_client_key
 
-    async def complete(self, request: Request, prompt: str, *, max_tokens: int) -> Reply:
+    def can_think(self, request: Request) -> bool:
+        return is_listed_as_reasoning(self._model or request.body["model"])
+
+    async def complete(self, request: Request, prompt: str, sampling: Sampling) -> Reply:
         dialect = request.dialect if self._shares_client_key else CHAT
         assert isinstance(dialect, WireDialect)
-        body = dialect.prompt_body(self._model or request.body["model"], prompt, max_tokens)
+        body = dialect.prompt_body(self._model or request.body["model"], prompt, sampling)
         own = replace(request, dialect=dialect, body=body, conversation=dialect.read(body), raw=None, edits=Edits())
         own.auxiliary = True
         if not self._shares_client_key:
             own.headers, own.query = {}, ""
         events = [event async for event in self._upstream.send(own)]
+        if request.preview:
+            return Reply()
         head, *frames, reply = events
         assert isinstance(head, Head) and isinstance(reply, Reply)
         if head.status != 200:
             data = next((frame.data for batch in frames if isinstance(batch, list) for frame in batch), None) or {}
             detail = as_text(as_object(data.get("error")).get("message"))
-            raise ProxyError(head.status, "upstream_error", f"Upstream `{self._name}` answered {head.status}. {detail}")
+            raise ProxyError(head.status, "upstream_error", f"Upstream `{self.name}` answered {head.status}. {detail}")
         return reply

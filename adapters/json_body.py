@@ -72,6 +72,10 @@ def as_count(value: object) -> int:
     return value if type(value) is int and value > 0 else 0
 
 
+def without_none(**fields: object) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
 class Draft:
     """A body whose containers are copied when they are first written to."""
 

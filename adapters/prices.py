@@ -14,6 +14,7 @@ class _Entry(msgspec.Struct):
     output_cost_per_token: float | None = None
     cache_read_input_token_cost: float | None = None
     cache_creation_input_token_cost: float | None = None
+    supports_reasoning: bool | None = None
 
 
 @cache
@@ -22,11 +23,19 @@ def _table() -> dict[str, _Entry]:
     return msgspec.json.decode(raw, type=dict[str, _Entry])
 
 
+def _entry(model: str) -> _Entry:
+    names = (model, f"gemini/{model}", f"deepseek/{model}", model.removeprefix("openai/").removeprefix("anthropic/"))
+    return next((found for name in names if (found := _table().get(name))), _Entry())
+
+
+def is_listed_as_reasoning(model: str) -> bool:
+    return bool(_entry(model).supports_reasoning)
+
+
 @lru_cache(maxsize=1024)
 def _listed(model: str) -> Price | None:
-    names = (model, f"gemini/{model}", f"deepseek/{model}", model.removeprefix("openai/").removeprefix("anthropic/"))
-    entry = next((found for name in names if (found := _table().get(name))), None)
-    if entry is None or not entry.input_cost_per_token or entry.output_cost_per_token is None:
+    entry = _entry(model)
+    if not entry.input_cost_per_token or entry.output_cost_per_token is None:
         return None
 
     def per_million(per_token: float | None) -> float | None:

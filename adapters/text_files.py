@@ -1,8 +1,9 @@
 """Reads the files that users bring."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -52,9 +53,17 @@ def _record(value: object, place: str) -> tuple[str, Json]:
     return place, value
 
 
-def write_lines(path: Path, lines: Iterable[str], mode: Literal["w", "a"] = "w") -> None:
+def check_output(path: Path, *inputs: Path | None) -> None:
+    """A bad path should fail before the work is done and paid for."""
+    if path.is_dir() or not os.access(path if path.exists() else path.absolute().parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is a folder, or its folder is missing or read-only")
+    if any(given and given.resolve() == path.resolve() for given in inputs):
+        raise InputError(f"Will not write {path}: it is one of the inputs")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
     try:
-        with path.open(mode, encoding="utf-8") as file:
+        with path.open("w", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}") from None

@@ -44,6 +44,11 @@ def count(text: str) -> int:
     return tokens
 
 
+def cut(text: str, tokens: int) -> str:
+    kept = encoding().encode_ordinary(text[: min(12 * tokens, 4 * _SLICE)])[:tokens]
+    return encoding().decode(kept, errors="ignore")
+
+
 def count_calls(calls: list[Call]) -> int:
     return sum(count(call.name) + count(call.arguments) for call in calls)
 

@@ -30,10 +30,14 @@ class Pool:
     def waiting(self) -> list[bytes]:
         return [key for key, chunk in self._chunks.items() if not chunk.admitted]
 
-    def batch(self, size: int) -> list[bytes]:
-        """The least-scored chunks, or none if too few wait."""
-        waiting = self.waiting()
-        return sorted(waiting, key=lambda key: self._chunks[key].times_scored)[:size] if len(waiting) >= size else []
+    def batch(self, size: int, hits: Sequence[bytes] = ()) -> list[bytes]:
+        """The least-scored chunks, or none if too few wait. The query's best hit must be among them to be admitted."""
+        waiting, own = self.waiting(), set(() if self._published else hits)
+        waiting.sort(key=lambda key: (key not in own, self._chunks[key].times_scored))
+        return waiting[:size] if len(waiting) >= size else []
+
+    def has_admitted(self, key: bytes) -> bool:
+        return self._chunks[key].admitted
 
     def record(self, scores: Iterable[tuple[bytes, float]]) -> None:
         for key, score in scores:

@@ -3,9 +3,10 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, islice, pairwise, takewhile
 
 import msgspec
 
@@ -25,6 +26,8 @@ _HEADINGS = [
 ]
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n\s*")
 _LINE_BREAK = re.compile(r"\n\s*")
+_FIELD_LINE = re.compile(r"([\w ]{1,24})[:：][^\n]{1,300}\n")
+_OPENING_TAG = re.compile(r"<(\w+)[^<>\n]*>\s*\n")
 _SENTENCE_END = re.compile(r"(?<=[.!?]) +|(?<=[。！？])")
 URL = re.compile(r"https?://(?:[^\s\"'<>()\[\]\\]|\([^\s\"'<>()]*\))+(?<![.,;:])")
 _LABELLED_ID = re.compile(r"\b((?:\w{1,20}[_ ])?(?:id|ID)|doi|DOI|PMID)[:=] ?([\w./-]*\d[\w./-]*)")
@@ -33,6 +36,8 @@ _TITLE = re.compile(r"""\[([^\]\n]{2,200})\]\(http|Title[:：] *"?([^\n)"]{2,200
 _TITLE_KEYS = ("title", "name", "headline", "heading")
 
 _SHORTEST_HIT = 60
+_MOST_FIELDS = 4
+_LONGEST_FRAME_LINE = 200
 _PASSAGE = 700
 _TITLE_CHARS = 60
 _DEEPEST_WRAPPING = 3
@@ -95,7 +100,8 @@ def split(text: str, depth: int = 0) -> Layout:
             return Layout(text, chunks)
     blocks = _cut(text, 0, len(text), _BLANK_LINE)
     if len(blocks) > 1 and sum(end - start >= 2 * _SHORTEST_HIT for start, end in blocks) >= 0.8 * len(blocks):
-        return Layout(text, [_text_chunk(text, *block, number) for number, block in enumerate(blocks, 1)])
+        hits = _without_frame(text, blocks)
+        return Layout(text, [_text_chunk(text, *block, number) for number, block in enumerate(hits, 1)])
     passages = _passages(text, blocks)
     return Layout(text, [_text_chunk(text, *span, number) for number, span in enumerate(passages, 1)], is_page=True)
 
@@ -108,15 +114,20 @@ def _runs(chunks: list[Chunk]) -> list[tuple[int, list[int]]]:
 
 
 def _split_structure(text: str, depth: int) -> Layout | None:
-    lists, longest = _scan(text)
+    every_list, longest = _scan(text)
+    lists = [items for items in every_list if _are_hits(text, items)]
     chunks: list[Chunk] = []
-    covered = 0
+    covered, outermost = 0, []
     for group, items in enumerate(sorted(lists)):
         if items[0][0] >= covered:  # the outermost lists are the hits
             covered = items[-1][1]
+            outermost.append(items)
             chunks += [_item_chunk(text, *item, len(chunks) + at, group) for at, item in enumerate(items, 1)]
     if 2 * sum(chunk.end - chunk.start for chunk in chunks) >= len(text):
-        return Layout(text, chunks, is_list=True)
+        # Texts whose ids or scores are in a list of their own would no longer line up with them.
+        lengths = Counter(map(len, every_list))
+        is_column = any(text[items[0][0]] in "\"'" and lengths[len(items)] > 1 for items in outermost)
+        return Layout(text, chunks, is_list=True, is_page=is_column)
     start, end = longest
     if 2 * (end - start) >= len(text) and depth < _DEEPEST_WRAPPING:
         inner = split(decode_literal(text[start:end]), depth + 1)
@@ -131,7 +142,7 @@ def _split_structure(text: str, depth: int) -> Layout | None:
 
 
 def _scan(text: str) -> tuple[list[list[tuple[int, int]]], tuple[int, int]]:
-    """The item spans of every list that could hold hits, and the span of the longest string."""
+    """The item spans of every list of two or more, and the span of the longest string."""
     lists = []
     longest = (0, 0)
     stack: list[list[int] | None] = []  # for each open list, where its items are cut
@@ -149,7 +160,7 @@ def _scan(text: str) -> tuple[list[list[tuple[int, int]]], tuple[int, int]]:
                     lists.append(cuts)
     lists += [cuts for cuts in stack if cuts]  # a tool may have cut its own output short
     candidates = [[_trim(text, left + 1, right) for left, right in pairwise(cuts)] for cuts in lists if len(cuts) > 2]
-    return [items for items in candidates if _are_hits(text, items)], longest
+    return candidates, longest
 
 
 def _are_hits(text: str, items: list[tuple[int, int]]) -> bool:
@@ -187,7 +198,8 @@ def _item_chunk(source: str, start: int, end: int, number: int, group: int) -> C
             words.append(value)
             title = title or (value if key.lower() in _TITLE_KEYS else "")
     text = "\n".join(words)
-    return Chunk(start, end, number, text, _shorten(title) or _title(text), references or _references(text), group)
+    title = _shorten(title) or _title(max(words, key=len, default=""))
+    return Chunk(start, end, number, text, title, references or _references(text), group)
 
 
 def _split_at_headings(text: str, heading: re.Pattern[str]) -> list[Chunk]:
@@ -201,11 +213,44 @@ def _split_at_headings(text: str, heading: re.Pattern[str]) -> list[Chunk]:
             marks.append((found.start(), number, group + 1))
     if len(marks) < 2 or 2 * marks[0][0] > len(text) or len(text) < _SHORTEST_HIT * len(marks) // 2:
         return []
-    ends = [position for position, _, _ in marks[1:]] + [len(text)]
-    return [
-        _text_chunk(text, *_trim(text, start, end), number, group)
-        for (start, number, group), end in zip(marks, ends, strict=True)
-    ]
+    edges = [*_with_leading_fields(text, [position for position, _, _ in marks]), len(text)]
+    chunks = []
+    for group, members in groupby(range(len(marks)), key=lambda index: marks[index][2]):
+        indexes = list(members)
+        spans = _without_ending(text, [_trim(text, edges[index], edges[index + 1]) for index in indexes])
+        chunks += [_text_chunk(text, *span, marks[index][1], group) for index, span in zip(indexes, spans, strict=True)]
+    return chunks
+
+
+def _with_leading_fields(text: str, starts: list[int]) -> list[int]:
+    """A hit begins at its first field, which may be a URL or a date above its title."""
+
+    def fields_above(start: int) -> Iterator[tuple[str, int]]:
+        while start and (field := _FIELD_LINE.match(text, start := text.rfind("\n", 0, start - 1) + 1)):
+            yield field[1], start
+
+    first, second = ([name for name, _ in islice(fields_above(start), _MOST_FIELDS)] for start in starts[:2])
+    leading = list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+    moved = [min([start, *(at for _, at in islice(fields_above(start), len(leading)))]) for start in starts]
+    return moved if all(left < right for left, right in pairwise(moved)) else starts
+
+
+def _without_ending(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Short lines that make the last hit longer than any other are a footer, a closing tag or the next heading."""
+    *others, (start, end) = spans
+    lines = _cut(text, start, end, _LINE_BREAK)
+    usual = max((len(_cut(text, *span, _LINE_BREAK)) for span in others), default=len(lines))
+    while len(lines) > max(usual, 1) and lines[-1][1] - lines[-1][0] < _LONGEST_FRAME_LINE:
+        lines.pop()
+    return [*others, (start, lines[-1][1] if lines else end)]
+
+
+def _without_frame(text: str, blocks: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    long = [index for index, (start, end) in enumerate(blocks) if end - start >= 2 * _SHORTEST_HIT]
+    (start, end), *others = blocks[long[0] : long[-1] + 1]
+    if (tag := _OPENING_TAG.match(text, start, end)) and f"</{tag[1]}>" not in text[start:end]:
+        start = tag.end()
+    return _without_ending(text, [(start, end), *others])
 
 
 def _passages(text: str, blocks: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -171,7 +171,7 @@ class Concise:
                 request.conversation.task, earlier, [(result.call, request.shown(result)) for result in results]
             )
             try:
-                reply = await writer.complete(request, prompt, max_tokens=conclusions.WRITER_MAX_TOKENS)
+                reply = await writer.complete(request, prompt, conclusions.WRITER_SAMPLING)
                 text, finish = conclusions.without_thinking(reply.text), reply.finish
             except ProxyError as error:
                 request.note(NAME, "writer_failed", error.code)

@@ -3,7 +3,7 @@
 import re
 
 from gistline.policies.conversation import Call
-from gistline.policies.upstream import Finish
+from gistline.policies.upstream import Finish, Sampling
 
 _WHAT_TO_WRITE = (
     "In at most 50 words (100 for a list), give the new facts needed for the answer or later calls. Copy names, "
@@ -14,7 +14,7 @@ ARGUMENT_DESCRIPTION = (
     f"The latest search results will be dropped. {_WHAT_TO_WRITE} Leave empty in further parallel calls."
 )
 
-WRITER_MAX_TOKENS = 2000  # room for a writer that thinks first
+WRITER_SAMPLING = Sampling(max_tokens=2000)  # room for a writer that thinks first
 
 _REFUSAL = re.compile(
     r"(?:(?:I(?: am|['’]m) sorry|I apologi[sz]e|Sorry|As an AI[\w ]*)\W+(?:but )?)?"
@@ -22,6 +22,7 @@ _REFUSAL = re.compile(
     r"(?: (?:help|assist|comply|provide|do th|summari[sz]e|fulfil|share|continue)|\W*$)",
     re.IGNORECASE,
 )
+_THINKING_START, _THINKING_END = re.compile(r"<think(?:ing)?>|\[THINK\]"), re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _WORD = re.compile(r"\w+")
 _PLACEHOLDERS = {"", "n a", "na", "null", "none", "string", "conclusion", "todo", "tbd", "value"}
 _ONE_QUESTION = re.compile(r"[^.。;:\n]*[?？]\s*")
@@ -50,7 +51,7 @@ def writer_prompt(task: str, earlier: list[str], results: list[tuple[Call, str]]
 
 def without_thinking(text: str) -> str:
     """Some templates open the thinking themselves, so only the closing tag may be there."""
-    return text.rpartition("</think>")[2].partition("<think>")[0].strip()
+    return _THINKING_START.split(_THINKING_END.split(text)[-1])[0].strip()
 
 
 def fault(conclusion: str | None, finish: Finish, replaced_chars: int, questions: list[str]) -> str:

@@ -99,6 +99,14 @@ class Memory:
         await self.save()
         self._rows = None
 
+    async def value(self, name: bytes) -> bytes | None:
+        """What was kept for this credential, apart from any conversation."""
+        key = digest(b"value", self.credential, name)
+        return next(iter((await self._store.read([key])).get(key, ())), None)
+
+    async def keep_value(self, name: bytes, value: bytes) -> None:
+        await self._store.append([(digest(b"value", self.credential, name), value)])
+
     async def _read(self) -> dict[Step, list[_Row]]:
         keys = {step: self._key(step) for step in self._conversation.steps}
         stored = await self._store.read(list(keys.values()))

@@ -12,6 +12,7 @@ from pydantic import Field
 from gistline.policies.admission import Pool
 from gistline.policies.conversation import Step
 from gistline.policies.prose import Selection
+from gistline.policies.recall import recall_channel
 from gistline.policies.searches import Hit, Search
 from gistline.policies.upstream import Events, ProxyError, Request, Upstream
 
@@ -107,19 +108,24 @@ class Qrae:
     async def _decide(self, request: Request, run: "_Run", search: Search) -> Verdict:
         pool, verdict = run.pool, Verdict()
         try:
+            if not any(recall_channel(request.conversation)):
+                raise ProxyError(400, "no_recall", "This request leaves the model no way to ask for a hit.")
             for query, hits in search.by_query():
                 run.meet(hits)
                 size = self._options.batch or len(hits)
-                scores = await self._score(request, query, [run.hits[key] for key in pool.batch(size)])
+                keys = [hit.key for hit in hits]
+                scores = await self._score(request, query, [run.hits[key] for key in pool.batch(size, keys)])
                 pool.record(scores.items())
-                chosen = pool.choose(size, scores, [hit.key for hit in hits])
+                chosen = pool.choose(size, scores, keys)
                 pool.admit(chosen)
                 verdict.scores += scores.items()
                 verdict.admitted += chosen
         except ProxyError as error:
             verdict.whole_because, verdict.error = error.code, error.message
         left_out, earlier = run.partition(search, verdict)
-        saved = sum(len(search.hits[position].raw) for position in left_out) - len(search.marker(left_out))
+        saved = sum(len(search.hits[position].raw) for position in left_out) - len(
+            search.marker(left_out, pool.has_admitted)
+        )
         if left_out and not earlier and saved <= 0 and self._options.admission == "safe":
             verdict.whole_because = verdict.whole_because or "not_shorter"
         if verdict.whole_because:
@@ -153,7 +159,7 @@ class Qrae:
                     request.note(NAME, "kept", verdict.whole_because or "all_admitted", result, **detail)
                     continue
                 request.offer_recall(result)
-                request.edits.results.setdefault(result, search.write(left_out, earlier))
+                request.edits.results.setdefault(result, search.write(left_out, earlier, run.pool.has_admitted))
                 detail |= {"hits": len(search.hits), "left_out": [position + 1 for position in left_out]}
                 if earlier:
                     detail["admitted_late"] = [hit.id for hit in earlier]

@@ -12,7 +12,7 @@ from gistline.policies.memory import Signature, StoreError
 from gistline.policies.screen import Screen
 from gistline.policies.stubs import bare_stub
 from gistline.policies.text_protocol import find_action
-from gistline.policies.upstream import Answer, Events, Head, ProxyError, Reply, Request, Splicer, Upstream, Usage
+from gistline.policies.upstream import Answer, Events, Head, ProxyError, Reply, Request, Splicer, Upstream
 
 NAME = "recall"
 MAX_ROUNDS = 3
@@ -64,7 +64,7 @@ class _Exchange:
 
     def __init__(self, upstream: Upstream, request: Request) -> None:
         self._upstream, self._request, self._conversation = upstream, request, request.conversation
-        self._tool, self._tag = _channel(request.conversation)
+        self._tool, self._tag = recall_channel(request.conversation)
         self._hidden: list[Round] = []
         self._recalled_chars = 0
         self._head: Head | None = None
@@ -123,7 +123,7 @@ class _Exchange:
                         self._splicer = None
                         return
                     opens_stream = event.streamed and self._head is None
-                    self._splicer = self._splicer or attempt.dialect.splicer(event.streamed, self._auxiliary_usage())
+                    self._splicer = self._splicer or attempt.dialect.splicer(event.streamed, attempt.journal.usage)
                     self._splicer.start_round(screen)
                     self._head = event
                     if opens_stream:
@@ -147,10 +147,6 @@ class _Exchange:
     @staticmethod
     async def _drain(events: Events) -> bytes:
         return b"".join([frame.raw async for event in events if isinstance(event, list) for frame in event])
-
-    def _auxiliary_usage(self) -> Usage:
-        calls = self._request.journal.calls
-        return sum((call.reply.usage for call in calls if call.request.auxiliary and call.reply.usage), Usage())
 
     async def _prepare(self) -> None:
         request, conversation = self._request, self._conversation
@@ -238,7 +234,7 @@ class _Exchange:
             request.note(NAME, "not_saved", "store_failed", error=str(error))
 
 
-def _channel(conversation: Conversation) -> tuple[str, str]:
+def recall_channel(conversation: Conversation) -> tuple[str, str]:
     """The tool or the tag by which the model can ask for recall; neither where it could not work."""
     if conversation.several_choices or conversation.is_prefill:
         return "", ""

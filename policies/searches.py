@@ -1,6 +1,6 @@
 """Reads a result as the hits of one or more queries, and writes it again with some of them left out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -54,7 +54,7 @@ class Search:
             return [(" ".join(queries), self.hits)]
         return list(zip(queries, groups.values(), strict=True))
 
-    def write(self, left_out: Collection[int], earlier: Sequence[Hit]) -> str:
+    def write(self, left_out: Collection[int], earlier: Sequence[Hit], was_read: Callable[[bytes], bool]) -> str:
         """The result in its own format, with titles in place of some hits, and with hits of earlier searches."""
         layout, items = self.layout, []
         for hit in earlier:
@@ -62,12 +62,15 @@ class Search:
             is_alike = is_alike and hit.search.result.call.name == self.result.call.name
             items.append(hit.raw if is_alike else layout.as_item(f"From an earlier search: {hit.raw}"))
         if left_out:
-            items.append(layout.as_item(self.marker(left_out)))
-        return layout.rebuild(left_out, items)
+            items.append(layout.as_item(self.marker(left_out, was_read)))
+        return layout.rebuild(set(left_out), items)
 
-    def marker(self, left_out: Collection[int]) -> str:
-        titles = "; ".join(f"{hit.id} {hit.chunk.title}" for hit in self.hits if hit.position in left_out)
-        return f"(partial; not shown: {titles})"
+    def marker(self, left_out: Collection[int], was_read: Callable[[bytes], bool]) -> str:
+        titles: dict[str, list[str]] = {}
+        for hit in map(self.hits.__getitem__, left_out):
+            fate = "shown earlier" if was_read(hit.key) else "not shown"
+            titles.setdefault(fate, []).append(f"{hit.id} {hit.chunk.title}")
+        return "(partial; " + ". ".join(f"{fate}: {'; '.join(listed)}" for fate, listed in titles.items()) + ")"
 
 
 @lru_cache(maxsize=512)

@@ -107,11 +107,26 @@ class Dialect(Protocol):
 
     def splicer(self, streamed: bool, usage_elsewhere: Usage) -> Splicer: ...
 
+    def text_response(self, body: Json, text: str, usage: Usage) -> list[Frame]:
+        """A whole response to `body`, streamed if that asks for a stream."""
+
+
+@dataclass(slots=True)
+class Sampling:
+    max_tokens: int
+    temperature: float | None = None
+    think: bool = False
+
 
 class Model(Protocol):
     """A model that a policy can ask for text on behalf of a request."""
 
-    async def complete(self, request: "Request", prompt: str, *, max_tokens: int) -> Reply: ...
+    name: str
+    """Of its upstream."""
+
+    async def complete(self, request: "Request", prompt: str, sampling: Sampling) -> Reply: ...
+
+    def can_think(self, request: "Request") -> bool: ...
 
 
 @dataclass(slots=True)
@@ -143,6 +158,11 @@ class Journal:
     """Text that the model wrote for the proxy alone."""
     scorer_tokens: int = 0
     scorer_seconds: float = 0
+
+    @property
+    def usage(self) -> Usage:
+        """Of the policies' own prompts, as the upstreams reported it."""
+        return sum((call.reply.usage for call in self.calls if call.request.auxiliary and call.reply.usage), Usage())
 
 
 @dataclass(slots=True)

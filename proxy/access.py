@@ -36,8 +36,8 @@ def is_loopback(host: str) -> bool:
 def check_exposure(config: Config, host: str) -> None:
     if config.can_be_spent and not config.client_keys and not is_loopback(host):
         raise InputError(
-            f"Refusing to listen on {host}: anyone who can reach it could spend an upstream's key or use a local "
-            "model. Add `client_keys` to the config, or listen on 127.0.0.1."
+            f"Refusing to listen on {host}: anyone who can reach it could use its upstream keys, local models or "
+            "corpora. Add `client_keys` to the config, or listen on 127.0.0.1."
         )
 
 

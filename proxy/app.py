@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from gistline.adapters.dialects.chat import CHAT
 from gistline.policies.upstream import ProxyError
+from gistline.proxy import rewriting
 from gistline.proxy.completions import Completions, Preview
 from gistline.proxy.config import Config
 from gistline.proxy.endpoint import Endpoint
@@ -24,12 +25,13 @@ def create_app(config: Config) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await gateway.start()
         yield
-        await gateway.close()
+        await gateway.aclose()
 
     app = FastAPI(title="gistline", lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
     endpoints: list[tuple[str, Endpoint, list[str]]] = [
         (CHAT.endpoint, Completions(gateway, CHAT.endpoint, CHAT), ["POST"]),
         ("preview", Preview(gateway, "preview"), ["POST"]),
+        (rewriting.ENDPOINT, rewriting.QueryRewrite(gateway, rewriting.ENDPOINT), ["POST"]),
         ("models", Models(gateway, "models"), ["GET"]),
         ("{path:path}", Forward(gateway, "other"), ["GET", "POST", "PUT", "PATCH", "DELETE"]),
     ]

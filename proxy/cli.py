@@ -22,6 +22,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def not_blank(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
 def json_object(text: str) -> Json:
     if (fields := parse_object(text.encode(errors="replace"))) is None:
         raise argparse.ArgumentTypeError(f"`{text}` is not a JSON object")
@@ -55,15 +61,29 @@ def build_parser() -> argparse.ArgumentParser:
     replay.add_argument("--json", action="store_true", help="print JSON")
 
     calibrate = command("calibrate", "Find and validate a local model's attention heads.", with_config=False)
-    calibrate.add_argument("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
+    calibrate.add_argument("model", type=not_blank, metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
     calibrate.add_argument("--data", type=Path, metavar="FILE", help="questions; default: a small built-in set")
     calibrate.add_argument("--count", type=positive, default=200, help="half choose and half validate; default: 200")
     calibrate.add_argument("--all-layers", action="store_true", help="default: the first two thirds, for speed")
     calibrate.add_argument("--device", help="default: CUDA, else MPS, else the CPU")
     calibrate.add_argument("--output", "-o", type=Path, metavar="FILE", help="default: where `serve` looks for it")
 
+    rewrite = command("rewrite", "Expand one query, or a file of queries, with ThinkQE.")
+    rewrite.add_argument("query", nargs="?", metavar="QUERY")
+    rewrite.add_argument("--queries", type=Path, metavar="FILE", help="JSON Lines, TSV, CSV or one query a line")
+    rewrite.add_argument("--qrels", type=Path, metavar="FILE", help="judgements to score the results against")
+    rewrite.add_argument("--output", "-o", type=Path, metavar="FILE", help="write a TREC run")
+    rewrite.add_argument("--route", help="default: chosen by model, else the first ThinkQE route")
+    rewrite.add_argument("--model", help="default: the route's")
+    rewrite.add_argument("--rounds", type=int, metavar="N", help="0 is plain retrieval; default: the route's")
+    rewrite.add_argument("--top-k", type=positive, metavar="N", help="default: 10, and 100 for a file")
+    rewrite.add_argument("--parallel", type=positive, default=4, metavar="N", help="queries; default: %(default)s")
+    rewrite.add_argument("--json", action="store_true", help="print JSON")
+
     demo = command("demo", "Watch a small local model answer directly and through the proxy.", with_config=False)
-    demo.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="default: %(default)s")
+    demo.add_argument(
+        "--model", type=not_blank, default="HuggingFaceTB/SmolLM2-360M-Instruct", help="default: %(default)s"
+    )
 
     evaluate = command("eval", "Run a search agent on questions, directly and through routes, and compare.")
     evaluate.add_argument("questions", type=Path, metavar="FILE", help="questions with answers and paragraphs")

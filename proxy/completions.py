@@ -31,7 +31,9 @@ class Completions(Endpoint):
             await connection.respond(head.status, head.headers, whole)
         if head.status != 200:
             connection.entry.error = "upstream_error"
-        elif (calls := request.journal.calls) and calls[-1].reply.finish == "failed":
+        elif (
+            (calls := request.journal.calls) and not calls[-1].request.auxiliary and calls[-1].reply.finish == "failed"
+        ):
             connection.entry.error = "unfinished_reply"
 
     async def read(self, connection: Connection, caller: Caller) -> tuple[Request, Upstream]:
@@ -39,7 +41,7 @@ class Completions(Endpoint):
         raw = await connection.body(gateway.config.limits.body_megabytes)
         body = parse_request(raw)
         route = gateway.routes.pick(connection.route_name, body.get("model"))
-        entry.route, entry.model = route.name, route.config.model or body["model"]
+        entry.route, entry.model = route.name, route.config.model or body.get("model") or route.model
         override = connection.headers.get("x-gistline-policy", "").strip().lower()
         if override not in ("", "passthrough"):
             raise ProxyError(400, "invalid_request", "The x-gistline-policy header can only be `passthrough`.")
@@ -60,5 +62,6 @@ class Preview(Completions):
         async with connection.while_connected():
             async for _ in upstream.send(request):
                 pass
-        preview = {"request": request.journal.calls[-1].body, "decisions": describe_decisions(request)}
+        sent = request.journal.calls[-1].body if request.journal.calls else None
+        preview = {"request": sent, "decisions": describe_decisions(request)}
         await connection.respond(200, JSON_HEADERS, encode(preview))

@@ -9,10 +9,12 @@ from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from gistline.adapters.local.options import LocalOptions
+from gistline.adapters.retrievers.options import CorpusOptions, FileCorpus, HttpCorpus
 from gistline.policies.concise import ConciseOptions
 from gistline.policies.options import LocalPath, Options, Strings, as_list, misplaced, suggestion
 from gistline.policies.pricing import Price
 from gistline.policies.qrae import BM25, QraeOptions
+from gistline.policies.thinkqe import ThinkQeOptions
 
 _DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
@@ -95,9 +97,10 @@ POLICY_TYPES: dict[str, type[Options]] = {
     "passthrough": Passthrough,
     "concise": ConciseOptions,
     "qrae": QraeOptions,
+    "thinkqe": ThinkQeOptions,
 }
 UpstreamConfig = Annotated[HttpUpstreamConfig | LocalOptions, _typed(UPSTREAM_TYPES, default="openai")]
-PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions | QraeOptions, _typed(POLICY_TYPES)]
+PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions | QraeOptions | ThinkQeOptions, _typed(POLICY_TYPES)]
 
 
 class RouteConfig(Options):
@@ -119,8 +122,8 @@ class RouteConfig(Options):
     @model_validator(mode="after")
     def _each_policy_once(self) -> Self:
         kinds = [policy.type for policy in self.policy]
-        if len(kinds) > 1 and (len(set(kinds)) < len(kinds) or {"auto", "passthrough"} & set(kinds)):
-            raise misplaced("a list may name each policy once, and neither `auto` nor `passthrough`", "policy")
+        if len(kinds) > 1 and (len(set(kinds)) < len(kinds) or {"auto", "passthrough", "thinkqe"} & set(kinds)):
+            raise misplaced("a list may hold only `qrae` and `concise`, each once", "policy")
         return self
 
 
@@ -140,6 +143,8 @@ class Limits(Options):
 
 
 SECTIONS: dict[str, type[Options]] = {
+    "corpora.NAME` with `path": FileCorpus,
+    "corpora.NAME` with `url": HttpCorpus,
     "state": StateConfig,
     "audit": AuditConfig,
     "prices.MODEL": Price,
@@ -164,6 +169,7 @@ class Config(Options):
         min_length=1,
         description="Default: `claude*` to Anthropic and the rest to OpenAI.",
     )
+    corpora: dict[str, CorpusOptions] = Field({}, description="By name, for `thinkqe`: files or a search endpoint.")
     state: Annotated[StateConfig, BeforeValidator(_path_alone)] = Field(
         default_factory=StateConfig, description="A path, or the keys below."
     )
@@ -188,6 +194,9 @@ class Config(Options):
             for position, policy in enumerate(route.policy):
                 if isinstance(policy, ConciseOptions) and policy.upstream:
                     self._check_upstream(policy.upstream, "routes", index, "policy", position, "upstream")
+                if isinstance(policy, ThinkQeOptions) and policy.corpus and policy.corpus not in self.corpora:
+                    message = f"unknown corpus `{policy.corpus}`; {suggestion(policy.corpus, self.corpora)}"
+                    raise misplaced(message, "routes", index, "policy", position, "corpus")
                 if isinstance(policy, QraeOptions):
                     self._check_scorer(policy.scorer, route.upstream, "routes", index, "policy", position, "scorer")
         return self
@@ -206,6 +215,8 @@ class Config(Options):
 
     @property
     def can_be_spent(self) -> bool:
-        """Whether a caller with no provider key of their own could run up a bill or use a local model."""
+        """Whether a caller with no provider key could run up a bill, use a local model or read a corpus."""
         scorers = {policy.scorer for route in self.routes for policy in route.policy if isinstance(policy, QraeOptions)}
-        return bool(scorers - {BM25}) or any(upstream.can_be_spent for upstream in self.upstreams.values())
+        return bool(scorers - {BM25} or self.corpora) or any(
+            upstream.can_be_spent for upstream in self.upstreams.values()
+        )

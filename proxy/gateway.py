@@ -23,7 +23,7 @@ class Gateway:
         await asyncio.to_thread(tokens.encoding)
         self.routes.resources.start()
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self.routes.close()
         await self.store.close()
         self.audit.close()

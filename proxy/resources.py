@@ -6,7 +6,9 @@ from gistline.adapters.local.engine import Engine
 from gistline.adapters.local.options import LocalOptions
 from gistline.adapters.local.scorer import ModelScorer, ScoringModel
 from gistline.adapters.local.upstream import LocalUpstream
+from gistline.adapters.retrievers.build import ManagedRetriever, build_retriever
 from gistline.policies.qrae import BM25, QraeOptions, Scorer
+from gistline.policies.retrieval import Retriever
 from gistline.proxy.config import Config
 
 
@@ -15,6 +17,7 @@ class Resources:
         self._config, self._stand_in = config, stand_in
         self._backends: dict[str, Backend] = {}
         self._engines: dict[str, Engine] = {}
+        self._retrievers: dict[str, ManagedRetriever] = {}
         self._scoring_models: dict[str, ScoringModel] = {}
 
     def backend(self, name: str) -> Backend:
@@ -30,18 +33,27 @@ class Resources:
         model = self._scoring_models.setdefault(name, ScoringModel(self._engine(name)))
         return ModelScorer(model, options.statistic, options.min_auroc)
 
+    def retriever(self, name: str) -> Retriever:
+        if name not in self._retrievers:
+            self._retrievers[name] = build_retriever(name, self._config.corpora[name])
+        return self._retrievers[name]
+
     def start(self) -> None:
         """Loads and calibrates in the background, so that no request starts a download."""
         for engine in self._engines.values():
             engine.start()
         for model in self._scoring_models.values():
             model.start()
+        for retriever in self._retrievers.values():
+            retriever.start()
 
     async def close(self) -> None:
         for model in self._scoring_models.values():
             model.stop()
         for backend in self._backends.values():
             await backend.close()
+        for retriever in self._retrievers.values():
+            await retriever.close()
         for engine in self._engines.values():
             await engine.close()
 

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from gistline.adapters import tokens
 from gistline.adapters.backend import Backend, Metered, PromptModel
 from gistline.adapters.dialects.base import WireDialect, wrong_shape
 from gistline.adapters.http import HttpUpstream
@@ -15,6 +16,7 @@ from gistline.policies.memory import Memory, Store
 from gistline.policies.options import suggestion
 from gistline.policies.qrae import Qrae, QraeOptions
 from gistline.policies.recall import Recall
+from gistline.policies.thinkqe import ThinkQe, ThinkQeOptions
 from gistline.policies.upstream import ProxyError, Request, Upstream
 from gistline.proxy.config import Auto, Config, Passthrough, PolicyConfig, RouteConfig
 from gistline.proxy.resources import Resources
@@ -30,6 +32,8 @@ class Route:
     policies: list[PolicyConfig]
     rewriting: Upstream
     direct: Upstream
+    model: str | None
+    """For requests that name none."""
 
     @property
     def name(self) -> str:
@@ -45,8 +49,8 @@ class Route:
         return {"authorization": f"Bearer {key}"} if (key := os.environ.get(variable)) else {}
 
     def request(self, dialect: WireDialect, body: Json, raw: bytes | None, store: Store, credential: bytes) -> Request:
-        if self.config.model and body.get("model") != self.config.model:
-            body, raw = {**body, "model": self.config.model}, None
+        if (model := self.config.model or body.get("model") or self.model) != body.get("model"):
+            body, raw = {**body, "model": model}, None
         conversation = dialect.read(body)
         return Request(dialect, body, conversation, Memory(store, credential, conversation), raw)
 
@@ -67,7 +71,7 @@ class Routes:
     def pick(self, name: str | None, model: object) -> Route:
         """The route named in the URL, else the first that matches the model."""
         route = self.named(name) if name else None
-        if route and route.config.model and model is None:
+        if route and route.model and model is None:
             return route
         if type(model) is not str or not 0 < len(model) <= LONGEST_MODEL_NAME:
             raise wrong_shape(("model",), "the name of a model")
@@ -93,11 +97,17 @@ def policies_of(route: RouteConfig, config: Config) -> list[PolicyConfig]:
 def _build_route(route: RouteConfig, config: Config, resources: Resources) -> Route:
     backend, policies = resources.backend(route.upstream), policies_of(route, config)
     direct = Metered(backend)
+    upstream = config.upstreams[route.upstream]
+    model = route.model or (upstream.model if isinstance(upstream, LocalOptions) else None)
     stack: Upstream = Recall(direct)
     for policy in reversed(policies):
         match policy:
             case Passthrough():
-                return Route(route, backend, policies, direct, direct)
+                return Route(route, backend, policies, direct, direct, model)
+            case ThinkQeOptions():
+                retriever = resources.retriever(policy.corpus) if policy.corpus else None
+                rewriter = ThinkQe(policy, PromptModel(backend, None, shares_client_key=True), retriever, tokens.cut)
+                return Route(route, backend, policies, rewriter, direct, model)
             case QraeOptions():
                 stack = Qrae(stack, policy, resources.scorer(policy.scorer or route.upstream, policy))
             case ConciseOptions(mode="two-stage"):
@@ -105,4 +115,4 @@ def _build_route(route: RouteConfig, config: Config, resources: Resources) -> Ro
                 stack = Concise(stack, policy, PromptModel(own, policy.model, shares_client_key=own is backend))
             case ConciseOptions():
                 stack = Concise(stack, policy)
-    return Route(route, backend, policies, Guard(stack, direct), direct)
+    return Route(route, backend, policies, Guard(stack, direct), direct, model)

@@ -53,6 +53,22 @@ def test_a_waiting_chunk_competes_again_and_joins_the_newest_result(agent, provi
     assert first == before and shown(second) == ["kappa", "gamma"]
 
 
+def test_a_waiting_hit_that_is_found_again_is_scored_again(agent, provider):
+    agent.step(provider, search("delta beta"), results=[FIRST])
+    agent.step(provider, search("gamma"), results=[found("gamma", "kappa", "sigma", "beta")])
+    agent.step(provider, search("gamma"), results=[found("gamma", "iota", "mu", "nu")])
+    agent.ask()
+    _, second, third = provider.last.seen.results
+    assert "gamma" in shown(second) and re.search(r"shown earlier: r[\d.]+ gamma", third)
+
+
+def test_nothing_is_evicted_where_recall_cannot_work(proxy, provider):
+    agent = ChatAgent(proxy, n=2)
+    agent.step(provider, search("delta beta"), results=[FIRST])
+    agent.ask()
+    assert provider.last.seen.results == [FIRST]
+
+
 def test_each_query_of_a_call_has_its_own_batch(make_agent, proxy, provider):
     agent = make_agent(proxy, tools=[("search", "Search.", {"queries": {"type": "array"}})])
     both = f"[{found('alpha', 'beta')}, {found('kappa', 'sigma')}]"
@@ -112,7 +128,7 @@ def test_a_history_first_seen_in_mid_run_and_its_preview(proxy, provider):
 def admit(pool, size, **scores):
     hits = [name.encode() for name in scores]
     pool.add(hits)
-    batch = {key: scores.get(key.decode(), 0) for key in pool.batch(size)}
+    batch = {key: scores.get(key.decode(), 0) for key in pool.batch(size, hits)}
     pool.record(batch.items())
     pool.admit(chosen := pool.choose(size, batch, hits))
     return b"".join(chosen).decode()

@@ -19,10 +19,10 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def decide(start, provider):
     """The audit's decision on one search, scored by a local model while the provider generates."""
 
-    def run(model, query="first", result=None, upstream=None, **policy):
+    def run(model, query="first", result=None, upstream=None, folder="proxy", **policy):
         config = one_route(provider, {"type": "qrae", "scorer": "small", **policy})
         config["upstreams"]["small"] = {"type": "local", "model": str(model), **(upstream or {})}
-        agent = ChatAgent(proxy := start(config))
+        agent = ChatAgent(proxy := start(config, folder=folder))
         agent.step(provider, search(query), results=[result or hits(query)])
         assert agent.ask().text == "Done."
         record = proxy.audit(2)[-1]
@@ -50,6 +50,7 @@ def test_a_statistic_below_the_floor_evicts_nothing(decide, provider):
 def test_another_model_calibrates_itself_once(decide, tmp_path):
     assert decide(save_tiny_model(tmp_path / "tiny"), min_auroc=0)["action"] == "evicted"
     (saved,) = (tmp_path / "xdg").rglob("calibrations/*.json")
+    assert decide(tmp_path / "tiny", folder="second")["reason"] == "below_quality_floor"
     assert "model-written" in read_calibration(saved).source
 
 

@@ -48,7 +48,42 @@ def test_text_keeps_its_lines(line, gap, texts):
     assert split(gap.join(lines)).rebuild({1}, ["note"]) == gap.join([lines[0], *lines[2:], "note"])
 
 
-pieces = [*"[]{}(),:\"'\\\n ", "\n\n", "1. ", "2. ", "Doc 1", "Doc 2", TEXTS[0], json.dumps(ITEMS[0]), "。"]
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_fields_above_a_title_belong_to_its_hit(gap):
+    blocks = [f"URL: https://example.org/{n}\nTitle: Page {n}\nContent: {text}" for n, text in enumerate(TEXTS)]
+    layout = split(gap.join(blocks))
+    assert list(map(layout.raw, layout.chunks)) == blocks
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "Results for x:\n1. {}\n2. {}\nResults for y:\n1. {}\n2. {}\n\nCall again with cursor=abc",
+        "<documents>\n<doc>{}</doc>\n\n<doc>{}</doc>\n\n<doc>{}</doc>\n\n<doc>{}</doc>\n</documents>",
+    ],
+)
+def test_headings_and_footers_are_no_part_of_a_hit(frame):
+    rest = split(frame.format(*TEXTS)).rebuild(range(4), [])
+    assert list(filter(None, rest.split("\n"))) == [line for line in frame.split("\n") if line and "{}" not in line]
+
+
+def test_parallel_lists_are_not_hits():
+    assert split(json.dumps({"ids": [["a", "b", "c", "d"]], "documents": [TEXTS]})).is_page
+
+
+pieces = [
+    *"[]{}(),:\"'\\\n ",
+    "\n\n",
+    "1. ",
+    "2. ",
+    "Doc 1",
+    "Doc 2",
+    "\nTitle: a",
+    "\nURL: b",
+    TEXTS[0],
+    json.dumps(ITEMS[0]),
+    "。",
+]
 
 
 @given(st.lists(st.sampled_from(pieces), max_size=30).map("".join))

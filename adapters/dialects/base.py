@@ -9,7 +9,7 @@ from gistline.adapters.json_body import Draft, as_object, as_text, encode
 from gistline.policies.conversation import Conversation, Json, Message, Path, Result, Step, Text
 from gistline.policies.edits import Edits, HiddenTurn
 from gistline.policies.screen import Screen
-from gistline.policies.upstream import Frame, ProxyError, Reply, Splicer, Usage
+from gistline.policies.upstream import Frame, ProxyError, Reply, Sampling, Splicer, Usage
 
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -52,7 +52,10 @@ class WireDialect(ABC):
     def add_usage(self, usage: Json, extra: Usage) -> None: ...
 
     @abstractmethod
-    def prompt_body(self, model: str, prompt: str, max_tokens: int) -> Json: ...
+    def prompt_body(self, model: str, prompt: str, sampling: Sampling) -> Json: ...
+
+    @abstractmethod
+    def text_response(self, body: Json, text: str, usage: Usage) -> list[Frame]: ...
 
     @abstractmethod
     def tool_definition(self, name: str, description: str, schema: Json, others: list[Json]) -> Json: ...

@@ -1,17 +1,21 @@
 """OpenAI's Chat Completions: requests and unary responses."""
 
+import time
+from secrets import token_hex
 from typing import Any
 
+from gistline.adapters import sse
 from gistline.adapters.dialects.base import ReplyReader, WireDialect, add_message, objects_at, string_at, wrong_shape
 from gistline.adapters.dialects.chat_reply import ChatReader, add_chat_usage, read_chat_usage
 from gistline.adapters.dialects.chat_stream import ChatSplicer, screen_content
-from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
+from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, without_none
 from gistline.policies.conversation import Call, Conversation, Json, Message, Path, Role, Step, Tool
 from gistline.policies.edits import HiddenTurn
 from gistline.policies.screen import Screen
 from gistline.policies.steps import split_steps
-from gistline.policies.upstream import Splicer, Usage
+from gistline.policies.upstream import Frame, Sampling, Splicer, Usage
 
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant", "tool": "tool"}
 
 
@@ -76,8 +80,29 @@ class Chat(WireDialect):
     def add_usage(self, usage: Json, extra: Usage) -> None:
         add_chat_usage(usage, extra)
 
-    def prompt_body(self, model: str, prompt: str, max_tokens: int) -> Json:
-        return {"model": model, "messages": [{"role": "user", "content": prompt}], "max_completion_tokens": max_tokens}
+    def prompt_body(self, model: str, prompt: str, sampling: Sampling) -> Json:
+        return without_none(
+            model=model,
+            messages=[{"role": "user", "content": prompt}],
+            max_completion_tokens=sampling.max_tokens,
+            temperature=sampling.temperature,
+            reasoning_effort="medium" if sampling.think else None,
+        )
+
+    def text_response(self, body: Json, text: str, usage: Usage) -> list[Frame]:
+        envelope = {"id": f"chatcmpl-{token_hex(12)}", "created": int(time.time()), "model": body["model"]}
+        message, counts = {"role": "assistant", "content": text}, dict.fromkeys(_COUNTS, 0)
+        add_chat_usage(counts, usage)
+        if body.get("stream") is not True:
+            choice = {"index": 0, "message": message, "finish_reason": "stop"}
+            return [sse.whole({**envelope, "object": "chat.completion", "choices": [choice], "usage": counts})]
+        chunks: list[Json] = [
+            {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+            for delta, reason in ((message, None), ({}, "stop"))
+        ]
+        if as_object(body.get("stream_options")).get("include_usage"):
+            chunks.append({"choices": [], "usage": counts})
+        return [*(sse.frame({**envelope, "object": "chat.completion.chunk", **chunk}) for chunk in chunks), sse.DONE]
 
     def tool_definition(self, name: str, description: str, schema: Json, others: list[Json]) -> Json:
         function: Json = {"name": name, "description": description, "parameters": schema}

@@ -37,6 +37,11 @@ class Calibration(_Versioned):
     def best(self) -> Statistic:
         return max(self.statistics, key=lambda name: self.statistics[name].auroc)
 
+    def quality(self, statistic: Statistic) -> float:
+        """BM25 would carry any model past the floor, so the attention must pass it alone too."""
+        parts: tuple[Statistic, ...] = (statistic, "mass") if statistic == "mass+bm25" else (statistic,)
+        return min(self.statistics[part].auroc if part in self.statistics else 0 for part in parts)
+
     def save(self, path: Path) -> None:
         unfinished = path.with_name(f"{path.name}.{os.getpid()}")
         try:

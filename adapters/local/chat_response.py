@@ -45,10 +45,9 @@ class ChatResponse:
         return sse.frame({**self._envelope, "choices": [{**choice, "finish_reason": piece.finish_reason}], **usage})
 
     def ending(self, usage: Json) -> list[Frame]:
-        done = Frame(b"data: [DONE]\n\n")
         if self._chat.stream_options.include_usage:
-            return [sse.frame({**self._envelope, "choices": [], "usage": usage}), done]
-        return [done]
+            return [sse.frame({**self._envelope, "choices": [], "usage": usage}), sse.DONE]
+        return [sse.DONE]
 
     def add(self, piece: Piece) -> None:
         self._pieces[piece.choice].append(piece)

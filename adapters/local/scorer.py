@@ -65,6 +65,10 @@ class ScoringModel:
                 f"{path or saved_path(model.fingerprint)} is a calibration for other weights (`{found.model}`). "
                 f"Run: gistline calibrate {model.name}"
             )
+        layers, heads = range(model.config.num_hidden_layers), range(model.config.num_attention_heads)
+        for validated in found.statistics.values() if found else ():
+            if any(layer not in layers or head not in heads for layer, head in validated.heads):
+                raise InputError(f"{path or saved_path(model.fingerprint)} names a head that `{model.name}` lacks.")
         return model.fingerprint, found
 
     async def _calibrate(self, fingerprint: str) -> Calibration:
@@ -73,7 +77,7 @@ class ScoringModel:
         name, questions = self.engine.options.model, builtin_questions()
         log.info("Calibrating %s on %d questions. This happens once; searches wait for it.", name, len(questions))
         made = await calibrate(self.engine, questions, BUILT_IN, DEFAULT_DEPTH, lambda: None)
-        log.info("Calibrated %s: %s has an AUROC of %.2f.", name, made.best, made.statistics[made.best].auroc)
+        log.info("Calibrated %s: %s has an AUROC of %.2f.", name, made.best, made.quality(made.best))
         try:
             made.save(saved_path(fingerprint))
         except InputError as error:
@@ -93,9 +97,9 @@ class ModelScorer:
             return await self._model.engine.run(partial(rerank, query, chunks))
         statistic = self._statistic or calibration.best
         validated = calibration.statistics.get(statistic)
-        if validated is None or validated.auroc < self._min_auroc:
-            measured = f"an AUROC of {validated.auroc:.2f}" if validated else "no AUROC"
-            message = f"`{statistic}` has {measured} on `{calibration.model}`; `min_auroc` is {self._min_auroc:g}."
+        if validated is None or calibration.quality(statistic) < self._min_auroc:
+            measured = f"an AUROC of {calibration.quality(statistic):.2f} for `{statistic}`"
+            message = f"The attention of `{calibration.model}` has {measured}; `min_auroc` is {self._min_auroc:g}."
             raise ProxyError(503, "below_quality_floor", message)
 
         def job(model: "LoadedModel", _: threading.Event) -> Scores:

@@ -8,15 +8,15 @@ from gistline.adapters.local.engine import Engine, require_extra
 from gistline.adapters.local.options import LocalOptions
 from gistline.adapters.local.scorer import BUILT_IN, DEFAULT_DEPTH
 from gistline.adapters.questions import builtin_questions, read_questions
-from gistline.adapters.text_files import InputError
+from gistline.adapters.text_files import check_output
 from gistline.policies.qrae import QraeOptions
 from gistline.proxy.terminal import print_table, progress
 
 
 def run(options: Namespace) -> None:
     require_extra(options.model)
-    if options.output and not options.output.absolute().parent.is_dir():
-        raise InputError(f"{options.output}: there is no such folder")
+    if options.output:
+        check_output(options.output, options.data)
     calibration = asyncio.run(_calibrate(options))
     rows = [
         [name, " ".join(f"{layer}.{head}" for layer, head in found.heads), found.auroc, found.gold_kept_at_half]
@@ -26,8 +26,8 @@ def run(options: Namespace) -> None:
     print_table(["Statistic", "Layer.head", "AUROC", "Gold kept at half"], rows, title, text_columns=2)
     path = options.output or saved_path(calibration.fingerprint)
     calibration.save(path)
-    if calibration.statistics[calibration.best].auroc < (floor := QraeOptions().min_auroc):
-        print(f"No statistic reaches the default `min_auroc` of {floor}, so routes will evict nothing.")
+    if calibration.quality(calibration.best) < (floor := QraeOptions().min_auroc):
+        print(f"The attention alone does not reach the default `min_auroc` of {floor}, so routes will evict nothing.")
     else:
         print(f"Routes will use `{calibration.best}`.")
     print(f"Saved to {path}." + (" Name it as the upstream's `calibration`." if options.output else ""))

@@ -7,9 +7,8 @@ from argparse import Namespace
 from dataclasses import replace
 from statistics import fmean
 
-from gistline.adapters.local.options import LocalOptions
 from gistline.adapters.questions import Question, read_questions
-from gistline.adapters.text_files import InputError, write_lines
+from gistline.adapters.text_files import InputError, check_output, write_lines
 from gistline.policies.conversation import Json
 from gistline.proxy.config import Config
 from gistline.proxy.config_file import load_config
@@ -24,7 +23,7 @@ _DIRECT = "(direct)"
 
 def run(options: Namespace) -> None:
     if options.transcripts:
-        write_lines(options.transcripts, [])  # a bad path should fail before the runs, not after
+        check_output(options.transcripts, options.questions, options.config)
     runs = asyncio.run(_evaluate(load_config(options.config), options))
     if options.transcripts:
         write_lines(options.transcripts, (json.dumps({"way": way, **run}) for way in runs for run in runs[way]))
@@ -40,11 +39,12 @@ def run(options: Namespace) -> None:
 
 async def _evaluate(config: Config, options: Namespace) -> dict[str, list[Json]]:
     questions, known = read_questions(options.questions), Routes(config)
+    if not any(question.paragraphs for question in questions):
+        raise InputError(f"{options.questions}: no question has paragraphs, so there is nothing to search")
     if not (options.route or options.model):
         raise InputError("Name a --model, or a --route that sets one.")
     routes = [known.named(name) for name in options.route] if options.route else [known.pick(None, options.model)]
-    upstream = config.upstreams[routes[0].config.upstream]
-    model = options.model or routes[0].config.model or (upstream.model if isinstance(upstream, LocalOptions) else None)
+    model = options.model or routes[0].model
     if model is None:
         raise InputError(f"Route `{routes[0].name}` sets no model. Name one with --model.")
     chosen = random.Random(options.seed).sample(questions, min(options.count, len(questions)))

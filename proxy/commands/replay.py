@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gistline.adapters.backend import PromptModel
 from gistline.adapters.recordings import read_conclusions
-from gistline.policies.conclusions import WRITER_MAX_TOKENS, without_thinking
+from gistline.policies.conclusions import WRITER_SAMPLING, without_thinking
 from gistline.policies.upstream import Journal, Request
 from gistline.proxy.config import Config
 from gistline.proxy.config_file import load_config
@@ -69,7 +69,7 @@ def _writer(routes: Routes, name: str) -> Writer:
 
     async def write(request: Request, prompt: str) -> str:
         apart = replace(request, journal=Journal(), headers=route.key_from_environment())
-        reply = await model.complete(apart, prompt, max_tokens=WRITER_MAX_TOKENS)
+        reply = await model.complete(apart, prompt, WRITER_SAMPLING)
         return without_thinking(reply.text) if reply.finish == "complete" else ""
 
     return write

@@ -29,7 +29,7 @@ def worker_app() -> FastAPI:
 def run(options: Namespace) -> None:
     config = load_config(options.config)
     check_exposure(config, options.host)
-    asyncio.run(Gateway(config).close())  # what would stop every worker is reported once, here
+    asyncio.run(Gateway(config).aclose())  # what would stop every worker is reported once, here
     listener = _listen(options.host, options.port)
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Generator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -16,6 +16,12 @@ from gistline.adapters.text_files import read_records
 from gistline.policies.conversation import Json
 from gistline.proxy.app import create_app
 from gistline.proxy.config import AuditConfig, Config, StateConfig
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield  # Ctrl-C is the command's: its agents leave first, which cancels their calls
 
 
 @dataclass(slots=True)
@@ -39,7 +45,7 @@ async def embedded_proxy(config: Config) -> AsyncIterator[EmbeddedProxy]:
     with TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         state, audit = StateConfig(path=Path(folder, "state.db")), AuditConfig(path=Path(folder, "audit.jsonl"))
         app = create_app(config.model_copy(update={"state": state, "audit": audit, "client_keys": (client_key,)}))
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
+        server = _Server(uvicorn.Config(app, log_config=None, ws="none"))
         serving = asyncio.create_task(server.serve([listener]))
         origin, headers = f"http://127.0.0.1:{listener.getsockname()[1]}", {"x-gistline-key": client_key}
         try:
