@@ -39,16 +39,16 @@ def _file_rows(options: FileCorpus) -> Iterator[Row]:
     ids = Column((options.id_column,) if options.id_column else _IDS)
     texts = Column((options.text_column,) if options.text_column else _TEXTS)
     titles = Column(() if texts.find(["title"]) else ("title",), is_required=False)
-    if rows := tables.read_named(options.path, [ids, titles, texts]):
+    path = options.path
+    if rows := tables.read_named(path, [ids, titles, texts]):
         return rows
-    first = tables.first_line(options.path)
-    is_header = any(column.find(tables.split_line(first, "\t")) for column in (ids, texts))
-    if first and ("\t" not in first or is_header or options.id_column or options.text_column):
-        raise InputError(
-            f"{options.path}:1: expected JSON Lines, id<TAB>text, or a header with `{ids.names[0]}` and "
-            f"`{texts.names[0]}`; name other columns with `id_column` and `text_column`"
-        )
-    return tables.id_text_pairs(tables.read_by_line(options.path, "\t"))
+    if not tables.first_line(path):
+        return iter(())
+    if not options.id_column and not options.text_column and (rows := tables.read_pairs(path, [ids, texts])):
+        return rows
+    raise InputError(
+        f"{path}:1: expected JSON Lines, or a table with the columns `{ids.names[0]}` and `{texts.names[0]}`"
+    )
 
 
 def _folder_rows(folder: Path) -> Iterator[Row]:

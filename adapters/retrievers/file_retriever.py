@@ -14,7 +14,7 @@ from gistline.policies.retrieval import Passage
 from gistline.policies.upstream import ProxyError
 
 RECHECK_SECONDS = 2.0
-_INDEXER = (sys.executable, "-P", "-X", "utf8", "-m", "gistline.adapters.retrievers.indexing")
+INDEXER = (sys.executable, "-P", "-X", "utf8", "-m", "gistline.adapters.retrievers.indexing")
 
 
 class FileRetriever:
@@ -61,7 +61,7 @@ class FileRetriever:
         self._checked_at = time.monotonic()
 
     async def _build(self) -> Index:
-        command = [*_INDEXER, self._options.model_dump_json()]
+        command = [*INDEXER, self._options.model_dump_json()]
         indexer = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         try:
             folder, errors = await asyncio.to_thread(indexer.communicate)

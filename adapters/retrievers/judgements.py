@@ -1,7 +1,7 @@
 """Reads queries and their relevance judgements."""
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gistline.adapters.retrievers import tables
@@ -36,14 +36,10 @@ def read_queries(path: Path) -> dict[str, str]:
 
 
 def _bare_queries(path: Path) -> Iterator[Row]:
-    first = tables.first_line(path)
-    if "\t" in first:
-        return tables.id_text_pairs(tables.read_by_line(path, "\t"))
-    # Commas divide cells only in a .csv file: elsewhere they belong to the query.
+    if pairs := tables.read_pairs(path, _QUERY_COLUMNS):
+        return pairs
     if path.suffix.lower() == ".csv":
-        if after_id := re.match(r'(?:"[^"\s]+"|[^"\s,;|]+) *([,;|])', first):
-            return tables.id_text_pairs(tables.read_cells(path, after_id[1]))
-        return ((place, ["", cells[0]]) for place, cells in tables.read_cells(path, "\t"))
+        return ((place, ["", " ".join(cells).strip()]) for place, cells in tables.read_cells(path, "\t"))
     return ((f"{path}:{at}", ["", line.strip()]) for at, line in enumerate(read_lines(path), 1) if line.strip())
 
 
@@ -54,14 +50,20 @@ def read_qrels(path: Path) -> dict[str, dict[str, int]]:
     for place, (query_id, document_id, grade) in tables.read_named(path, _QRELS_COLUMNS) or _bare_qrels(path):
         if not query_id or not document_id:
             raise InputError(f"{place}: an id is empty")
-        if not (whole := re.fullmatch(r"([-+]?\d{1,9})(?:[.,]0{1,2})?", grade)):
-            raise InputError(f"{place}: the relevance must be a whole number, not `{grade}`")
+        relevance = _whole_number(grade, place)
         first = places.setdefault((query_id, document_id), place)
-        if qrels.setdefault(query_id, {}).setdefault(document_id, int(whole[1])) != int(whole[1]):
+        if qrels.setdefault(query_id, {}).setdefault(document_id, relevance) != relevance:
             raise InputError(f"{place}: `{document_id}` has another relevance for query `{query_id}` at {first}")
     if not qrels:
         raise InputError(f"{path}: no judgements")
     return qrels
+
+
+def _whole_number(text: str, place: str) -> int:
+    with suppress(ValueError):
+        if (number := float(text.removesuffix(",0"))).is_integer():
+            return int(number)
+    raise InputError(f"{place}: the relevance must be a whole number, not `{text}`")
 
 
 def _bare_qrels(path: Path) -> Iterator[Row]:
@@ -72,4 +74,4 @@ def _bare_qrels(path: Path) -> Iterator[Row]:
         if len(cells) in (3, 4):
             yield f"{path}:{number}", [cells[0], *cells[-2:]]
         elif cells:
-            raise InputError(f"{path}:{number}: expected a query id, TREC's 0 or not, a document id and a relevance")
+            raise InputError(f"{path}:{number}: expected `query 0 document relevance`, with or without the 0")

@@ -13,6 +13,7 @@ Row = tuple[str, list[str]]
 """Its place for error messages, and its cells."""
 
 _DELIMITERS = "\t,;|"
+_LEADING_ID = re.compile(rf' *(?:"[^"\s]+"|[^"\s{_DELIMITERS}]+) *([{_DELIMITERS}])(?![\s{_DELIMITERS}]*$)')
 _HEADER_WITHIN = 10  # lines; a spreadsheet may have a title above it
 
 csv.field_size_limit(2**31 - 1)
@@ -97,10 +98,32 @@ def read_cells(path: Path, delimiter: str, skipped: int = 0) -> Iterator[Row]:
             yield f"{path}:{number}", cells
 
 
-def read_by_line(path: Path, delimiter: str) -> Iterator[Row]:
+def read_pairs(path: Path, columns: Sequence[Column]) -> Iterator[Row] | None:
+    """The id and text of each row of a file with no header. None if its lines do not start with ids."""
+    head = list(islice(read_lines(path), _HEADER_WITHIN))
+    delimiter = "\t" if any("\t" in line.strip() for line in head) else None
+    if path.suffix.lower() in (".csv", ".tsv"):  # elsewhere a comma belongs to the text
+        after_id = next(filter(None, map(_LEADING_ID.match, head)), None)
+        delimiter = after_id[1] if after_id else delimiter
+    if delimiter is None:
+        return None
+    if any(column.find(split_line(first_line(path), delimiter)) for column in columns):
+        wanted = " and ".join(f"`{column.names[0]}`" for column in columns)
+        raise InputError(f"{path}:1: the header needs the columns {wanted}")
+    return _pairs(_read_by_line(path) if delimiter == "\t" else read_cells(path, delimiter))
+
+
+def _pairs(rows: Iterable[Row]) -> Iterator[Row]:
+    for place, cells in rows:
+        if len(cells) < 2 or any(cells[2:]):
+            raise InputError(f"{place}: expected an id and a text; any other layout needs a header")
+        yield place, cells[:2]
+
+
+def _read_by_line(path: Path) -> Iterator[Row]:
     """One row a line, as in MS MARCO, where a quote that opens a passage need not close."""
     for number, line in enumerate(read_lines(path), 1):
-        if any(cells := split_line(line, delimiter)):
+        if any(cells := split_line(line, "\t")):
             yield f"{path}:{number}", cells
 
 
@@ -119,13 +142,6 @@ def without_padding(cells: list[str]) -> list[str]:
 
 def first_line(path: Path) -> str:
     return next((line.strip() for line in read_lines(path) if line.strip(f" \r\n{_DELIMITERS}")), "")
-
-
-def id_text_pairs(rows: Iterable[Row]) -> Iterator[Row]:
-    for place, cells in rows:
-        if len(cells) < 2 or any(cells[2:]):
-            raise InputError(f"{place}: expected an id and a text; a file with other columns needs a header")
-        yield place, cells[:2]
 
 
 def with_unique_ids(rows: Iterable[Row]) -> Iterator[Row]:
