@@ -57,7 +57,7 @@ class Received:
 
     @property
     def seen(self):
-        return wire_for(self.path).see(self.body)
+        return wire_for(self.path, self.headers).see(self.body)
 
 
 class Provider:
@@ -118,12 +118,12 @@ class Provider:
         return response
 
     def _answer(self, received, reply):
-        wire, body = wire_for(received.path), received.body
+        wire, body = wire_for(received.path, received.headers), received.body
         try:
             wire.check(body)
         except AssertionError as broken:
             self.refusals.append(str(broken))
-            return Raw(json.dumps({"error": {"message": str(broken)}}).encode(), 400)
+            return Raw(json.dumps(wire.error(str(broken))).encode(), 400)
         say = reply(wire.see(body)) if callable(reply) else reply
         if isinstance(say, Raw):
             return say
