@@ -1,13 +1,17 @@
 """Turns whatever generates text into an upstream that policies can wrap, and records each call for the audit."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Protocol
 
 from gistline.adapters.dialects.base import WireDialect
 from gistline.adapters.dialects.chat import CHAT
+from gistline.adapters.dialects.registry import DIALECTS
+from gistline.adapters.http import HttpUpstream
 from gistline.adapters.json_body import as_object, as_text
 from gistline.adapters.prices import is_listed_as_reasoning
+from gistline.adapters.profiles import Profiles
 from gistline.policies.conversation import Json
 from gistline.policies.edits import Edits
 from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, Sampling, UpstreamCall
@@ -33,6 +37,8 @@ class Metered:
         request.journal.calls.append(call)
         if request.preview:
             return
+        if request.edits.clearing or request.edits.drop_thinking:
+            request = replace(request, headers=dialect.headers_for(request.headers, request.edits))
         reader, ended = dialect.reader(), False
         try:
             async with aclosing(self._backend.respond(request, dialect, call.body)) as events:
@@ -54,17 +60,26 @@ class Metered:
 class PromptModel:
     """Answers a policy's own prompts."""
 
-    def __init__(self, backend: Backend, model: str | None, shares_client_key: bool) -> None:
+    def __init__(self, backend: Backend, model: str | None, shares_client_key: bool, profiles: Profiles) -> None:
+        self._profiles = profiles
+        self._speaks: Sequence[str] = backend.dialects if isinstance(backend, HttpUpstream) else [CHAT.name]
         self.name, self._upstream = backend.name, Metered(backend)
         self._model, self._shares_client_key = model, shares_client_key
 
     def can_think(self, request: Request) -> bool:
-        return is_listed_as_reasoning(self._model or request.body["model"])
+        reasons = self._profiles.of(model := self._model or request.body["model"]).reasons
+        return is_listed_as_reasoning(model) if reasons is None else reasons
 
     async def complete(self, request: Request, prompt: str, sampling: Sampling) -> Reply:
-        dialect = request.dialect if self._shares_client_key else CHAT
-        assert isinstance(dialect, WireDialect)
-        body = dialect.prompt_body(self._model or request.body["model"], prompt, sampling)
+        is_like_client = (
+            self._shares_client_key and request.dialect.name in self._speaks and request.dialect is not CHAT
+        )
+        dialect, model = (
+            DIALECTS[request.dialect.name if is_like_client else self._speaks[0]],
+            self._model or request.body["model"],
+        )
+        sampling = replace(sampling, limit_field=self._profiles.of(model).output_limit_field)
+        body = dialect.prompt_body(model, prompt, sampling)
         own = replace(request, dialect=dialect, body=body, conversation=dialect.read(body), raw=None, edits=Edits())
         own.auxiliary = True
         if not self._shares_client_key:

@@ -20,6 +20,7 @@ _HOP_BY_HOP = frozenset(
     b"alt-svc date server".split()
 )
 _CONNECT_SECONDS = 10
+_DIALECTS = {"anthropic": ("messages", "chat"), "api.openai.com": ("chat", "responses")}
 
 
 class HttpUpstream:
@@ -35,6 +36,8 @@ class HttpUpstream:
         self.name, self.kind = name, kind
         url = URL(base_url)
         self.host = url.host or ""
+        self.dialects = _DIALECTS.get(kind) or _DIALECTS.get(self.host) or ("chat", "responses", "messages")
+        """Those that it may speak; the first is for gistline's own prompts."""
         path = url.raw_path.rstrip("/")
         self._base = f"{url.origin()}{path.removesuffix('/v1') + '/v1' if kind == 'anthropic' else path}/"
         self._query = url.raw_query_string
@@ -50,9 +53,22 @@ class HttpUpstream:
             await self._session.close()
             self._session = None
 
+    def require(self, dialect: WireDialect) -> None:
+        if dialect.name not in self.dialects:
+            message = (
+                f"Upstream `{self.name}` does not serve /v1/{dialect.endpoint}. A `litellm` upstream can translate."
+            )
+            raise ProxyError(400, "unsupported_endpoint", message)
+
     async def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
+        self.require(dialect)
         raw = request.raw if body is request.body and request.raw else json_body.encode(body)
         headers = {**request.headers, "content-type": "application/json"}
+        if request.auxiliary and dialect.name == "messages" and "x-api-key" not in headers:
+            scheme, _, key = headers.get("authorization", "").partition(" ")  # as a Chat client sends its key
+            if scheme.lower() == "bearer" and key.startswith("sk-ant-api"):
+                headers["x-api-key"] = key
+                del headers["authorization"]
         async with self.open("POST", dialect.endpoint, request.query, headers, raw) as (head, content):
             if (
                 head.status == 200

@@ -44,6 +44,11 @@ def frame(data: Json, event: str = "") -> Frame:
     return Frame(name + b"data: " + encode(data) + b"\n\n", data)
 
 
+def event(type: str, **fields: object) -> Frame:
+    """For the dialects that name each event after its `type`."""
+    return frame({"type": type, **fields}, type)
+
+
 def whole(data: Json) -> Frame:
     """A unary body."""
     return Frame(encode(data), data)

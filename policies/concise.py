@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from gistline.policies import conclusions
 from gistline.policies.argument_stripper import with_member
 from gistline.policies.conversation import Call, Conversation, Json, Message, Result, Step, Tool
+from gistline.policies.edits import Clearing
 from gistline.policies.memory import Signature
 from gistline.policies.options import misplaced
 from gistline.policies.prose import Selection
@@ -64,27 +65,67 @@ class Concise:
     async def _rewrite(self, request: Request) -> dict[Step, list[Result]]:
         conversation = request.conversation
         prose = self._options.prose_by_step(request, NAME)
+        if request.searcher:
+            return await self._clear_on_the_server(request, request.searcher, prose)
         if not prose:
             return prose
         first = next(iter(prose.values()))[0]
         request.offer_recall(first)
         notes = await request.memory.load(NAME, Note)
         if self._writer is None:
-            self._ask(request, first)
+            self._ask(request, first.call.name, first)
         elif not request.preview and await self._write_missing(request, self._writer, prose, notes):
             notes = await request.memory.load(NAME, Note)
 
         read = [result for step, results in prose.items() if step.turn for result in results]
         kept_whole = set(read[-self._options.keep_last :] if self._options.keep_last else ())
+        is_bound = request.profile.binds_thinking
         for step in conversation.steps:
             note = notes.get(step) if step.turn else None
+            if is_bound and step.turn and (step.turn.signed or self._options.keep_last):
+                for result in prose.get(step, ()):
+                    request.note(NAME, "kept", "thinking_bound_to_prefix", result)
+                continue
             if step.turn and note and not note.fault:
                 self._fold(request, step, step.turn, prose.get(step, []), note, kept_whole)
                 continue
-            reason = "unread" if not step.turn else f"conclusion_{note.fault if note else 'missing'}"
             for result in prose.get(step, ()):
-                request.note(NAME, "kept", reason, result)
+                request.note(NAME, "kept", _why_unconcluded(step, note), result)
         return prose
+
+    async def _clear_on_the_server(
+        self, request: Request, searcher: Tool, prose: dict[Step, list[Result]]
+    ) -> dict[Step, list[Result]]:
+        """The provider clears by tool and by age: all of a tool's results, up to the first that must stay."""
+        conversation = request.conversation
+        if not request.profile.clears_results:
+            request.note(NAME, "not_asked", "thinking_bound_to_prefix")
+            return {}
+        self._ask(request, searcher.name)
+        notes = await request.memory.load(NAME, Note)
+        reasons = {result: self._options.reason_to_leave(result, conversation) for result in conversation.results()}
+        tools = {result.call.name for result in reasons if not reasons[result]} | {searcher.name}
+        tools -= {result.call.name for result in reasons if reasons[result] not in ("", "small")}
+        covered = {
+            step: [result for result in step.results if result.call.name in tools] for step in conversation.steps
+        }
+        read = [result for step, results in covered.items() if step.turn for result in results]
+        kept_whole = set(read[-self._options.keep_last :] if self._options.keep_last else ())
+        keep_from, cleared = list[str](), False
+        for step, results in covered.items():
+            note = notes.get(step) if step.turn else None
+            reason = _why_unconcluded(step, note) or ("keep_last" if kept_whole.intersection(results) else "")
+            if reason and results and not keep_from:
+                keep_from = [result.call.id for result in results]
+            for result in prose.get(step, ()):
+                if keep_from or result not in results:
+                    request.note(NAME, "kept", reason or "cleared_only_in_order", result)
+                else:
+                    request.note(NAME, "cleared", result=result)
+                    cleared = True
+        if cleared:
+            request.edits.clearing = Clearing(frozenset(tools), frozenset(keep_from))
+        return covered
 
     def _fold(
         self, request: Request, step: Step, turn: Message, results: list[Result], note: Note, kept_whole: set[Result]
@@ -125,19 +166,20 @@ class Concise:
         edits.values[text.path] = tagged if self._options.drop_reasoning else thinking + tagged
         return True
 
-    def _ask(self, request: Request, first: Result) -> None:
+    def _ask(self, request: Request, searcher_name: str, first: Result | None = None) -> None:
         conversation = request.conversation
         carrier = _carrier(conversation)
-        if obstacle := _obstacle(conversation, carrier):
+        is_fixed = request.profile.binds_thinking and carrier  # the tools may not change from turn to turn
+        if not is_fixed and (obstacle := _obstacle(conversation, carrier)):
             request.note(NAME, "not_asked", obstacle)
             return
         assert carrier
         request.carrier = carrier
-        if not carrier.functions:
+        if first and not carrier.functions:
             request.edits.appended.append((first.source, conclusions.tag_instruction(carrier.name)))
             return
         functions = [tool for tool in conversation.functions if tool.name in carrier.functions]
-        searcher = next((tool for tool in functions if tool.name == first.call.name), functions[0])
+        searcher = next((tool for tool in functions if tool.name == searcher_name), functions[0])
         for tool in functions:
             wording = (
                 conclusions.ARGUMENT_DESCRIPTION if tool is searcher else conclusions.short_description(searcher.name)
@@ -175,7 +217,7 @@ class Concise:
                 text, finish = conclusions.without_thinking(reply.text), reply.finish
             except ProxyError as error:
                 request.note(NAME, "writer_failed", error.code)
-                if error.status == 429 or error.status >= 500:
+                if (error.status == 429 or error.status >= 500) and not request.profile.binds_thinking:
                     return  # the next request tries again
                 text, finish = "", "failed"
             request.memory.add(NAME, step, _checked(request, results, text, finish, [], 0, fused=False))
@@ -184,6 +226,12 @@ class Concise:
             await asyncio.gather(*map(write, missing))
             await request.memory.settle()
         return bool(missing)
+
+
+def _why_unconcluded(step: Step, note: Note | None) -> str:
+    if not step.turn:
+        return "unread"
+    return "" if note and not note.fault else f"conclusion_{note.fault if note else 'missing'}"
 
 
 def _checked(
@@ -198,9 +246,11 @@ def _checked(
     conversation = request.conversation
     replaced = recalled_chars + sum(len(request.shown(result)) for result in results)
     queries = [value for call in (*calls, *(result.call for result in results)) for value in call.string_values]
+    if request.searcher:  # the conclusion stays in any case, and a short result must not hold up the clearing
+        replaced += len(conclusion or "") + 1
     fault = conclusions.fault(conclusion, finish, replaced, [conversation.task, *queries])
     stubs = {}
-    if conclusion and not fault:
+    if conclusion and not fault and not request.searcher:
         prompt = "" if conversation.tools else "\n".join(message.text for message in conversation.steps[0].inputs)
         stubs = write_stubs(results, conclusion, conversation.tools, prompt)
         if len(conclusion) + sum(len(stubs[result.id]) for result in results) >= replaced:

@@ -47,6 +47,8 @@ class Message:
     media: bytes = b""
     """Content that is not text, serialised: it tells conversations apart and is never edited."""
     reasoning: str = ""
+    signed: bool = False
+    """It holds signed or encrypted thinking."""
     digest: bytes = b""
 
     @property
@@ -96,6 +98,8 @@ class Conversation:
     several_choices: bool = False
     structured_output: bool = False
     server_side_history: bool = False
+    server_can_clear: bool = False
+    """The dialect can ask the provider to clear old results, and the client does not do so itself."""
 
     @property
     def current(self) -> Step:
@@ -113,6 +117,10 @@ class Conversation:
     @cached_property
     def task(self) -> str:
         return next((message.text for message in self.messages if message.role == "user"), "")
+
+    def is_signed_from(self, step: Step) -> bool:
+        """Whether any signed thinking has read the step's results."""
+        return any(later.turn and later.turn.signed for later in self.steps[self.steps.index(step) :])
 
     def client_uses(self, marker: str) -> bool:
         """Whether the prompts or the user's own words hold the marker. Tool output has no say."""

@@ -23,6 +23,14 @@ class HiddenTurn:
 
 
 @dataclass(slots=True)
+class Clearing:
+    """Asks the provider to clear the results of these tools, up to the first call with one of those ids."""
+
+    tools: frozenset[str]
+    keep_from: frozenset[str]
+
+
+@dataclass(slots=True)
 class Edits:
     results: dict[Result, str] = field(default_factory=dict)
     values: dict[Path, str] = field(default_factory=dict)
@@ -36,6 +44,9 @@ class Edits:
     """Name, description and schema."""
     before_turn: dict[Step, list[HiddenTurn]] = field(default_factory=dict)
     instead_of_turn: dict[Step, HiddenTurn] = field(default_factory=dict)
+    clearing: Clearing | None = None
+    drop_thinking: bool = False
+    """Give up thinking that is bound to a prefix which has changed."""
 
     def __bool__(self) -> bool:
         return any(getattr(self, name) for name in self.__slots__)

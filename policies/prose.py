@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from pydantic import Field
 
-from gistline.policies.conversation import Conversation, Result, Step
+from gistline.policies.conversation import Conversation, Result, Step, Tool
 from gistline.policies.options import Options, Strings
 from gistline.policies.upstream import Request
 
@@ -72,6 +72,22 @@ class Selection(Options):
                 else:
                     prose.setdefault(step, []).append(result)
         return prose
+
+    def searcher(self, conversation: Conversation) -> Tool | None:
+        """The first function that may return prose, as far as its definition tells."""
+        for tool in conversation.functions:
+            properties = tool.schema.get("properties")
+            required = tool.schema.get("required") or properties or ()
+            arguments = " ".join(f'"{name}":' for name in required) if isinstance(required, list | dict) else ""
+            is_retrieval = _matches(tool.name, self.include_tools) or _is_retrieval(
+                tool.name, arguments, tool.description[:300]
+            )
+            if is_retrieval and not _matches(tool.name, self.exclude_tools):
+                return tool
+        return None
+
+    def fits(self, result: Result, conversation: Conversation) -> bool:
+        return not self.reason_to_leave(result, conversation)
 
     def reason_to_leave(self, result: Result, conversation: Conversation) -> str:
         """Why the result must stay as it is; empty for retrieved prose."""

@@ -93,6 +93,8 @@ class Qrae:
         self, request: Request, searches: dict[Step, dict[str, Search]], notes: dict[Step, Note]
     ) -> bool:
         missing = [step for step in list(searches)[-_SCORED_WINDOW:] if step not in notes]
+        if request.profile.binds_thinking:
+            missing = [step for step in missing if not request.conversation.is_signed_from(step)]
         if not missing:
             return False
         run = _Run(self._options)

@@ -6,18 +6,19 @@ from contextlib import aclosing
 import msgspec
 
 from gistline.policies.chunks import split
-from gistline.policies.conversation import Conversation, Json, Step
+from gistline.policies.conversation import Call, Conversation, Json, Step
 from gistline.policies.edits import RECALL_TOOL, HiddenTurn
 from gistline.policies.memory import Signature, StoreError
 from gistline.policies.screen import Screen
 from gistline.policies.stubs import bare_stub
 from gistline.policies.text_protocol import find_action
-from gistline.policies.upstream import Answer, Events, Head, ProxyError, Reply, Request, Splicer, Upstream
+from gistline.policies.upstream import Answer, Events, Head, ProxyError, Reply, Request, Splicer, Upstream, drain
 
 NAME = "recall"
 MAX_ROUNDS = 3
 
 _TOOL_DESCRIPTION = "Get the full text of a result marked partial."
+_FOR_CLEARED_RESULTS = " For a cleared result, give the query or URL of its call as the id."
 _TOOL_SCHEMA = {
     "type": "object",
     "properties": {"id": {"type": "string"}},
@@ -26,7 +27,7 @@ _TOOL_SCHEMA = {
 }
 _ID = re.compile(r"(?<!\d)(\d{6,7})(?:\.(\d{1,4}))?(?!\d)")
 _MOST_IDS = 16
-_REJECTED = (400, 422)
+_REJECTED = (400, 404, 422)
 
 
 class Round(msgspec.Struct, array_like=True):
@@ -42,7 +43,7 @@ class Note(msgspec.Struct, array_like=True):
     dialect: str
     hidden: list[Round]
     visible: Round | None
-    """The turn that the client saw, kept if recall was asked in it or before it."""
+    """The turn that the client saw, kept if recall was asked in it or before it, or if thinking is bound to it."""
 
 
 class Recall:
@@ -50,7 +51,7 @@ class Recall:
         self._upstream = upstream
 
     async def send(self, request: Request) -> Events:
-        if request.recall_from:
+        if request.recall_from or request.searcher:
             events = _Exchange(self._upstream, request).run()
         else:
             events = self._upstream.send(request)
@@ -77,7 +78,7 @@ class _Exchange:
         await self._prepare()
         attempt = request
         while True:
-            screen = Screen(request.carrier, self._tool, self._tag)
+            screen = Screen(request.carrier, self._tool, self._tag, hides_clearing=bool(attempt.edits.clearing))
             async with aclosing(self._round(attempt, screen)) as events:
                 async for event in events:
                     yield event
@@ -116,7 +117,7 @@ class _Exchange:
                     if event.status != 200:
                         if event.status in _REJECTED and attempt.edits:
                             self._refused = True
-                            await self._drain(events)
+                            await drain(events)
                             return
                         async for passed_on in self._fail(event, events):
                             yield passed_on
@@ -138,20 +139,17 @@ class _Exchange:
 
     async def _fail(self, head: Head, events: Events) -> Events:
         if self._head and self._head.streamed:
-            detail = (await self._drain(events)).decode(errors="replace")[:1000]
+            detail = b"".join(frame.raw for frame in await drain(events)).decode(errors="replace")[:1000]
             raise ProxyError(head.status, "upstream_error", f"The upstream answered {head.status}: {detail}")
         yield head
         async for event in events:
             yield event
 
-    @staticmethod
-    async def _drain(events: Events) -> bytes:
-        return b"".join([frame.raw async for event in events if isinstance(event, list) for frame in event])
-
     async def _prepare(self) -> None:
         request, conversation = self._request, self._conversation
         if self._tool:
-            request.edits.new_tools.append((RECALL_TOOL, _TOOL_DESCRIPTION, _TOOL_SCHEMA))
+            description = _TOOL_DESCRIPTION + (_FOR_CLEARED_RESULTS if request.searcher else "")
+            request.edits.new_tools.append((RECALL_TOOL, description, _TOOL_SCHEMA))
         elif self._tag and request.recall_from:
             wording = f"To reread a result marked partial, reply with only <{self._tag}>its id</{self._tag}>."
             request.edits.appended.append((request.recall_from.source, wording))
@@ -162,14 +160,20 @@ class _Exchange:
 
     def _replay(self, step: Step, following: Step, note: Note) -> None:
         request, edits = self._request, self._request.edits
-        edits.before_turn[step] = [self._answer(asked, folded=step in request.concluded) for asked in note.hidden]
+        if note.hidden:
+            edits.before_turn[step] = [self._answer(asked, step, step in request.concluded) for asked in note.hidden]
         if note.visible is None or step.turn is None:
             return
-        turn = self._answer(note.visible, folded=following in request.concluded)
+        turn = self._answer(note.visible, step, following in request.concluded)
         answers = [text for _, text in turn.answers] + ([turn.text_answer] if turn.text_answer else [])
-        if step.turn.calls:
+        if step.turn.calls or (step.turn.signed and not turn.answers):
             edits.instead_of_turn[step] = turn
-        elif following.inputs and following.inputs[-1].role == "user" and following.inputs[-1].texts:
+        if (
+            not step.turn.calls
+            and following.inputs
+            and following.inputs[-1].role == "user"
+            and following.inputs[-1].texts
+        ):
             edits.appended += [(following.inputs[-1].texts[-1], text) for text in answers]
         if following is self._conversation.current:
             self._recalled_chars += sum(map(len, answers))
@@ -182,7 +186,7 @@ class _Exchange:
 
     def _serve(self, asked: Round) -> Request:
         request = self._request
-        turn = self._answer(asked, folded=False)
+        turn = self._answer(asked, self._conversation.current, folded=False)
         self._hidden.append(asked)
         self._recalled_chars += len(turn.text_answer) + sum(len(text) for _, text in turn.answers)
         self._note_recall(asked)
@@ -195,15 +199,21 @@ class _Exchange:
         self._hidden, self._recalled_chars = [], 0
         return self._request.unedited()
 
-    def _answer(self, asked: Round, folded: bool) -> HiddenTurn:
-        answers = [(call_id, self._look_up(arguments, folded)) for call_id, arguments in asked.calls]
-        text_answer = f"Recalled text:\n{self._look_up(asked.tag, folded)}" if asked.tag else ""
+    def _answer(self, asked: Round, step: Step, folded: bool) -> HiddenTurn:
+        answers = [(call_id, self._look_up(arguments, step, folded)) for call_id, arguments in asked.calls]
+        text_answer = f"Recalled text:\n{self._look_up(asked.tag, step, folded)}" if asked.tag else ""
         return HiddenTurn(asked.items, answers, text_answer)
 
-    def _look_up(self, wanted: str, folded: bool) -> str:
-        results = {result.id: result for result in self._conversation.results()}
+    def _look_up(self, wanted: str, step: Step, folded: bool) -> str:
+        """Only what the model had by `step` counts, so that the answer is the same on every later request."""
+        steps = self._conversation.steps
+        results = {result.id: result for earlier in steps[: steps.index(step) + 1] for result in earlier.results}
+        names = set(Call("", "", wanted).string_values) - {""}
+        by_call = [result.id[1:] for result in results.values() if names & {result.call.id, *result.call.string_values}]
         texts = []
-        for number, part in list(dict.fromkeys(_ID.findall(wanted)))[:_MOST_IDS]:
+        for number, part in list(dict.fromkeys([(number, "") for number in by_call] or _ID.findall(wanted)))[
+            :_MOST_IDS
+        ]:
             result = results.get(f"r{number}")
             if result is None:
                 texts.append(f"There is no result r{number}.")
@@ -223,7 +233,7 @@ class _Exchange:
         request = self._request
         if beside:
             self._note_recall(beside)
-        if beside or self._hidden:
+        if beside or self._hidden or (request.profile.binds_thinking and self._reply.items):
             note = Note(request.dialect.name, self._hidden, beside or Round(self._reply.items, [], ""))
             request.memory.add(
                 NAME, self._conversation.current, note, Signature.of(screen.shown_text, screen.shown_calls)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gistline.policies.argument_stripper import ArgumentStripper
-from gistline.policies.conversation import Call
+from gistline.policies.conversation import Call, Json
 from gistline.policies.tag_filter import TagFilter
 
 
@@ -18,14 +18,16 @@ class Carrier:
 class Screen:
     """Filters one upstream response. A dialect passes each piece of text and each call through it."""
 
-    def __init__(self, carrier: Carrier | None, recall_tool: str = "", recall_tag: str = "") -> None:
+    def __init__(
+        self, carrier: Carrier | None, recall_tool: str = "", recall_tag: str = "", hides_clearing: bool = False
+    ) -> None:
+        self.hides_clearing = self.hid_more = hides_clearing
         self._carrier, self._recall_tool, self._recall_tag = carrier, recall_tool, recall_tag
         tags = [name for name in (carrier.name if carrier and not carrier.functions else "", recall_tag) if name]
         self._tags = TagFilter(tags, last=recall_tag) if tags else None
         self._strippers: list[ArgumentStripper | None] = []
         self._calls: list[tuple[str, str, list[str]]] = []
         self._text: list[str] = []
-        self._hid_a_call = False
 
     def text(self, piece: str) -> str:
         shown = self._tags.feed(piece) if self._tags else piece
@@ -38,9 +40,24 @@ class Screen:
         return shown
 
     def hides(self, name: str) -> bool:
-        is_hidden = bool(name) and name == self._recall_tool
-        self._hid_a_call |= is_hidden
+        is_hidden = self.is_added_tool(name)
+        self.hid_more |= is_hidden
         return is_hidden
+
+    def is_added_tool(self, name: str) -> bool:
+        return bool(name) and name == self._recall_tool
+
+    def client_schema(self, name: str, schema: Json) -> Json:
+        """The function's schema without the added argument."""
+        if not self._carrier or name not in self._carrier.functions:
+            return schema
+        added = self._carrier.name
+        properties = {key: value for key, value in schema.get("properties", {}).items() if key != added}
+        return {
+            **schema,
+            "properties": properties,
+            "required": [key for key in schema.get("required", ()) if key != added],
+        }
 
     def may_hide(self, start_of_name: str) -> bool:
         return bool(self._recall_tool) and self._recall_tool.startswith(start_of_name)
@@ -72,6 +89,10 @@ class Screen:
         return self.arguments(number, arguments) + self.end_arguments(number)
 
     @property
+    def filters_text(self) -> bool:
+        return self._tags is not None
+
+    @property
     def shown_text(self) -> str:
         return "".join(self._text)
 
@@ -86,7 +107,7 @@ class Screen:
 
     @property
     def changed_anything(self) -> bool:
-        return self._hid_a_call or bool(self.removed)
+        return self.hid_more or bool(self.removed)
 
     @property
     def conclusions(self) -> list[str]:

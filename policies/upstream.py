@@ -4,9 +4,10 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Protocol
 
-from gistline.policies.conversation import Call, Conversation, Json, Result, Step
+from gistline.policies.conversation import Call, Conversation, Json, Result, Step, Tool
 from gistline.policies.edits import Edits
 from gistline.policies.memory import Memory
+from gistline.policies.profile import Profile
 from gistline.policies.screen import Carrier, Screen
 
 
@@ -66,6 +67,8 @@ class Reply:
     usage: Usage | None = None
     items: list[Json] = field(default_factory=list)
     """The turn in the dialect's history format."""
+    cleared_tokens: int = 0
+    """That the provider took out of the prompt."""
 
 
 @dataclass(slots=True)
@@ -80,6 +83,10 @@ class Answer:
 
 Event = Head | list[Frame] | Reply | Answer
 Events = AsyncGenerator[Event, None]
+
+
+async def drain(events: Events) -> list[Frame]:
+    return [frame async for event in events if isinstance(event, list) for frame in event]
 
 
 class Upstream(Protocol):
@@ -116,6 +123,7 @@ class Sampling:
     max_tokens: int
     temperature: float | None = None
     think: bool = False
+    limit_field: str = "max_completion_tokens"
 
 
 class Model(Protocol):
@@ -175,6 +183,7 @@ class Request:
     """The bytes that came in, while `body` is still what they say."""
     headers: Mapping[str, str] = field(default_factory=dict)
     query: str = ""
+    profile: Profile = field(default_factory=Profile)
     journal: Journal = field(default_factory=Journal)
     edits: Edits = field(default_factory=Edits)
     preview: bool = False
@@ -184,6 +193,8 @@ class Request:
 
     recall_from: Result | None = None
     """The first result that a policy may shorten. From there on, recall is offered."""
+    searcher: Tool | None = None
+    """Set where thinking is bound to the prefix: all is added from the first request, and nothing sent is changed."""
     carrier: Carrier | None = None
     """Where the model is asked to write its conclusion."""
     concluded: set[Step] = field(default_factory=set)

@@ -15,6 +15,7 @@ _SMALLEST_CACHED_PROMPT = 1024
 class Account:
     input_tokens_original: int = 0
     input_tokens_sent: int = 0
+    input_tokens_cleared: int = 0
     output_tokens_added: int = 0
     scorer_tokens: int = 0
     scorer_ms: float = 0
@@ -37,6 +38,7 @@ def account_for(request: Request, prices: Prices) -> Account:
     for call in calls:
         counted = account.input_tokens_original if call.body is request.body else count_sent(call)
         account.input_tokens_sent += counted
+        account.input_tokens_cleared += call.reply.cleared_tokens * bool(call.request.edits.clearing)
         usage = _billed(call, counted)
         account.usage += usage
         account.usage_estimated |= call.reply.usage is None and usage != Usage()
@@ -51,7 +53,8 @@ def account_for(request: Request, prices: Prices) -> Account:
     if price := prices.of(request.body["model"]):
         if last_own and last_own.body is not request.body:
             output = max(0, account.usage.output - account.output_tokens_added)
-            scale = own.prompt / own_counted  # the provider's tokenizer, not ours, is the one that bills
+            cleared = last_own.reply.cleared_tokens * bool(last_own.request.edits.clearing)
+            scale = (own.prompt + cleared) / own_counted  # the provider's tokenizer, not ours, is the one that bills
             own = _direct_usage(request, account.input_tokens_original, scale, output, price)
         account.cost_original = price.cost(own)
     return account

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from gistline.adapters.dialects.chat import CHAT
+from gistline.adapters.dialects.registry import DIALECTS
 from gistline.policies.upstream import ProxyError
 from gistline.proxy import rewriting
 from gistline.proxy.completions import Completions, Preview
@@ -29,7 +30,14 @@ def create_app(config: Config) -> FastAPI:
 
     app = FastAPI(title="gistline", lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
     endpoints: list[tuple[str, Endpoint, list[str]]] = [
-        (CHAT.endpoint, Completions(gateway, CHAT.endpoint, CHAT), ["POST"]),
+        *(
+            (dialect.endpoint, Completions(gateway, dialect.endpoint, dialect), ["POST"])
+            for dialect in DIALECTS.values()
+        ),
+        *(
+            (f"preview/{dialect.endpoint}", Preview(gateway, "preview", dialect), ["POST"])
+            for dialect in DIALECTS.values()
+        ),
         ("preview", Preview(gateway, "preview"), ["POST"]),
         (rewriting.ENDPOINT, rewriting.QueryRewrite(gateway, rewriting.ENDPOINT), ["POST"]),
         ("models", Models(gateway, "models"), ["GET"]),

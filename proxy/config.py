@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from gistline.adapters.litellm.options import LitellmOptions
 from gistline.adapters.local.options import LocalOptions
+from gistline.adapters.profiles import ProfileRule
 from gistline.adapters.retrievers.options import CorpusOptions, FileCorpus, HttpCorpus
 from gistline.policies.concise import ConciseOptions
 from gistline.policies.options import LocalPath, Options, Strings, as_list, misplaced, suggestion
@@ -91,6 +93,7 @@ UPSTREAM_TYPES: dict[str, type[Options]] = {
     "openai": HttpUpstreamConfig,
     "anthropic": HttpUpstreamConfig,
     "local": LocalOptions,
+    "litellm": LitellmOptions,
 }
 POLICY_TYPES: dict[str, type[Options]] = {
     "auto": Auto,
@@ -99,7 +102,7 @@ POLICY_TYPES: dict[str, type[Options]] = {
     "qrae": QraeOptions,
     "thinkqe": ThinkQeOptions,
 }
-UpstreamConfig = Annotated[HttpUpstreamConfig | LocalOptions, _typed(UPSTREAM_TYPES, default="openai")]
+UpstreamConfig = Annotated[HttpUpstreamConfig | LocalOptions | LitellmOptions, _typed(UPSTREAM_TYPES, default="openai")]
 PolicyConfig = Annotated[Auto | Passthrough | ConciseOptions | QraeOptions | ThinkQeOptions, _typed(POLICY_TYPES)]
 
 
@@ -148,6 +151,7 @@ SECTIONS: dict[str, type[Options]] = {
     "state": StateConfig,
     "audit": AuditConfig,
     "prices.MODEL": Price,
+    "profiles": ProfileRule,
     "limits": Limits,
 }
 
@@ -177,6 +181,7 @@ class Config(Options):
         default_factory=AuditConfig, description="A path, or the keys below."
     )
     prices: dict[str, Price] = Field({}, description="By model name; these override the built-in table.")
+    profiles: tuple[ProfileRule, ...] = Field((), description="These override the built-in provider profiles.")
     client_keys: Keys = Field((), repr=False, description="If set, every request needs one of these keys.")
     allowed_hosts: Strings = Field((), description="Without client keys: other names by which the proxy is reached.")
     limits: Limits = Field(Limits(), description="The keys below.")

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from gistline.adapters.dialects.base import WireDialect
 from gistline.adapters.dialects.chat import CHAT
+from gistline.adapters.dialects.messages import MESSAGES
 from gistline.adapters.json_body import encode
 from gistline.policies.upstream import ProxyError
 from gistline.proxy.access import Caller
@@ -35,9 +36,12 @@ class Connection:
     def __init__(self, scope: Scope, receive: Receive, send: Send, entry: Entry) -> None:
         self.scope, self._receive, self._send, self.entry = scope, receive, send, entry
         self.headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
+        if betas := [value for name, value in scope["headers"] if name == b"anthropic-beta"][:-1]:
+            self.headers["anthropic-beta"] += "," + b",".join(betas).decode(errors="replace")
         self.route_name: str | None = scope["path_params"].get("route")
         self.query: str = scope["query_string"].decode("latin-1")
         self.started = False
+        self.is_anthropic_client = "anthropic-version" in self.headers
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:
@@ -133,7 +137,8 @@ class Endpoint(ABC):
         if connection.started:
             await self.break_off(connection, error)
         else:
-            await connection.respond(error.status, JSON_HEADERS, encode(self.dialect.error_body(error)))
+            dialect = MESSAGES if connection.is_anthropic_client else self.dialect
+            await connection.respond(error.status, JSON_HEADERS, encode(dialect.error_body(error)))
         connection.entry.status, connection.entry.error = error.status, error.code
 
     async def break_off(self, connection: Connection, error: ProxyError) -> None:

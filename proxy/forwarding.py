@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
+from gistline.adapters.dialects.messages import MESSAGES
 from gistline.adapters.http import HttpUpstream, read_limited
 from gistline.adapters.json_body import as_objects, encode, parse_object, parse_request
 from gistline.policies.upstream import ProxyError
@@ -28,11 +29,13 @@ class Forward(Endpoint):
         elif body := await connection.body(self.gateway.config.limits.body_megabytes) or None:
             fields = parse_request(body)
             model = fields.get("model")
-        route = self._route(connection.route_name, model)
+        route = self._route(connection, model)
         entry.route, entry.policy, entry.model = route.name, "passthrough", route.config.model or model
         if isinstance(body, bytes) and model and route.config.model:
             body = encode({**fields, "model": route.config.model})
         upstream = self.upstream_of(route, path)
+        if connection.is_anthropic_client:
+            upstream.require(MESSAGES)  # or its key would go to another vendor
         allowed = getattr(self.gateway.config.upstreams[route.config.upstream], "key_paths", ())
         with_held_key = any(fnmatchcase(path, pattern) for pattern in allowed)
         method, target = connection.scope["method"], quote(path, safe="/:@")
@@ -48,13 +51,21 @@ class Forward(Endpoint):
     async def break_off(self, connection: Connection, error: ProxyError) -> None:
         """The body may be a file: leaving the response unfinished drops the connection, which the client notices."""
 
-    def _route(self, name: str | None, model: object) -> Route:
-        routes = self.gateway.routes
+    def _route(self, connection: Connection, model: object) -> Route:
         if model is not None:
-            return routes.pick(name, model)
-        if route := routes.named(name) if name else routes.catch_all:
+            return self.gateway.routes.pick(connection.route_name, model)
+        if route := self._route_without_model(connection):
             return route
         raise ProxyError(404, "route_not_found", "No route matches `*`. Name one in the URL: /routes/NAME/v1/…")
+
+    def _route_without_model(self, connection: Connection) -> Route | None:
+        routes = self.gateway.routes
+        if connection.route_name:
+            return routes.named(connection.route_name)
+        for route in routes.all.values() if connection.is_anthropic_client else ():
+            if isinstance(route.backend, HttpUpstream) and route.backend.kind == "anthropic":
+                return route
+        return routes.catch_all
 
     @staticmethod
     def upstream_of(route: Route, path: str) -> HttpUpstream:
@@ -69,7 +80,7 @@ class Models(Forward):
     async def handle(self, connection: Connection, caller: Caller) -> None:
         routes = self.gateway.routes
         chosen = routes.named(connection.route_name) if connection.route_name else None
-        wide = chosen or routes.catch_all
+        wide = self._route_without_model(connection)
         is_listed = wide is not None and isinstance(wide.backend, HttpUpstream) and not wide.config.model
         names = [
             name
@@ -77,7 +88,7 @@ class Models(Forward):
             for name in [*route.config.match, route.config.model]
             if name and not set(name) & set("*?[") and (chosen or self._is_routed(name, route))
         ]
-        if is_listed and (chosen or not names):
+        if is_listed and (chosen or not names or connection.is_anthropic_client):
             await super().handle(connection, caller)
             return
         models = {name: {"id": name, "object": "model", "created": 0, "owned_by": "gistline"} for name in names}

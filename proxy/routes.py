@@ -9,16 +9,19 @@ from gistline.adapters.backend import Backend, Metered, PromptModel
 from gistline.adapters.dialects.base import WireDialect, wrong_shape
 from gistline.adapters.http import HttpUpstream
 from gistline.adapters.local.options import LocalOptions
+from gistline.adapters.profiles import Profiles
+from gistline.policies.bound_thinking import AppendOnly, ThinkingFallback
 from gistline.policies.concise import Concise, ConciseOptions
 from gistline.policies.conversation import Json
 from gistline.policies.guard import Guard
 from gistline.policies.memory import Memory, Store
 from gistline.policies.options import suggestion
+from gistline.policies.prose import Selection
 from gistline.policies.qrae import Qrae, QraeOptions
 from gistline.policies.recall import Recall
 from gistline.policies.thinkqe import ThinkQe, ThinkQeOptions
 from gistline.policies.upstream import ProxyError, Request, Upstream
-from gistline.proxy.config import Auto, Config, Passthrough, PolicyConfig, RouteConfig
+from gistline.proxy.config import Auto, Config, HttpUpstreamConfig, PolicyConfig, RouteConfig
 from gistline.proxy.resources import Resources
 
 LONGEST_MODEL_NAME = 512
@@ -34,6 +37,9 @@ class Route:
     direct: Upstream
     model: str | None
     """For requests that name none."""
+    profiles: Profiles
+    served_model: str | None
+    """Set by the upstream, and so the one that answers whatever the request names."""
 
     @property
     def name(self) -> str:
@@ -52,14 +58,22 @@ class Route:
         if (model := self.config.model or body.get("model") or self.model) != body.get("model"):
             body, raw = {**body, "model": model}, None
         conversation = dialect.read(body)
-        return Request(dialect, body, conversation, Memory(store, credential, conversation), raw)
+        return Request(
+            dialect,
+            body,
+            conversation,
+            Memory(store, credential, conversation),
+            raw,
+            profile=self.profiles.of(self.served_model or body["model"]),
+        )
 
 
 class Routes:
     def __init__(self, config: Config, stand_in: Backend | None = None) -> None:
         """`stand_in` takes the place of every upstream."""
         self.resources = Resources(config, stand_in)
-        self.all = {route.name: _build_route(route, config, self.resources) for route in config.routes}
+        self.profiles = Profiles(config.profiles)
+        self.all = {route.name: _build_route(route, config, self.resources, self.profiles) for route in config.routes}
 
     def named(self, name: str) -> Route:
         if name not in self.all:
@@ -94,25 +108,29 @@ def policies_of(route: RouteConfig, config: Config) -> list[PolicyConfig]:
     return [automatic if isinstance(policy, Auto) else policy for policy in route.policy]
 
 
-def _build_route(route: RouteConfig, config: Config, resources: Resources) -> Route:
+def _build_route(route: RouteConfig, config: Config, resources: Resources, profiles: Profiles) -> Route:
     backend, policies = resources.backend(route.upstream), policies_of(route, config)
-    direct = Metered(backend)
     upstream = config.upstreams[route.upstream]
-    model = route.model or (upstream.model if isinstance(upstream, LocalOptions) else None)
-    stack: Upstream = Recall(direct)
-    for policy in reversed(policies):
-        match policy:
-            case Passthrough():
-                return Route(route, backend, policies, direct, direct, model)
-            case ThinkQeOptions():
-                retriever = resources.retriever(policy.corpus) if policy.corpus else None
-                rewriter = ThinkQe(policy, PromptModel(backend, None, shares_client_key=True), retriever, tokens.cut)
-                return Route(route, backend, policies, rewriter, direct, model)
-            case QraeOptions():
-                stack = Qrae(stack, policy, resources.scorer(policy.scorer or route.upstream, policy))
-            case ConciseOptions(mode="two-stage"):
-                own = resources.backend(policy.upstream or route.upstream)
-                stack = Concise(stack, policy, PromptModel(own, policy.model, shares_client_key=own is backend))
-            case ConciseOptions():
-                stack = Concise(stack, policy)
-    return Route(route, backend, policies, Guard(stack, direct), direct, model)
+    served_model = None if isinstance(upstream, HttpUpstreamConfig) else upstream.model
+
+    def model_on(name: str, model: str | None = None) -> PromptModel:
+        return PromptModel(resources.backend(name), model, name == route.upstream, profiles)
+
+    direct: Upstream = Metered(backend)
+    match policies[0]:
+        case ThinkQeOptions() as options:
+            retriever = resources.retriever(options.corpus) if options.corpus else None
+            rewriting: Upstream = ThinkQe(options, model_on(route.upstream), retriever, tokens.cut)
+        case Selection() as selection:
+            direct = ThinkingFallback(direct)
+            rewriting = Recall(direct)
+            for policy in reversed(policies):
+                if isinstance(policy, QraeOptions):
+                    rewriting = Qrae(rewriting, policy, resources.scorer(policy.scorer or route.upstream, policy))
+                elif isinstance(policy, ConciseOptions):
+                    writer = model_on(policy.upstream or route.upstream, policy.model)
+                    rewriting = Concise(rewriting, policy, writer if policy.mode == "two-stage" else None)
+            rewriting = Guard(AppendOnly(rewriting, direct, selection), direct)
+        case _:
+            rewriting = direct
+    return Route(route, backend, policies, rewriting, direct, route.model or served_model, profiles, served_model)

@@ -7,6 +7,10 @@ from hypothesis import settings
 from tests.support.agents import AGENTS
 from tests.support.servers import Provider, ProxyProcess, ProxyThread, one_route
 
+MODELS = os.environ.get("HF_HOME") or str(
+    Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser()
+)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
@@ -14,6 +18,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def private_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("HF_HOME", MODELS)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """What all dialects share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 from gistline.adapters import sse
@@ -11,6 +11,7 @@ from gistline.policies.edits import Edits, HiddenTurn
 from gistline.policies.screen import Screen
 from gistline.policies.upstream import Frame, ProxyError, Reply, Sampling, Splicer, Usage
 
+SIGNED_LISTS = ("reasoning_details", "thinking_blocks")
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
@@ -94,7 +95,18 @@ class WireDialect(ABC):
             draft.at(("tools",)).append(self.tool_definition(name, description, schema, body["tools"]))
         if edits.before_turn or edits.instead_of_turn:
             self._insert_hidden_turns(draft.at((self.history_key,)), conversation.steps, edits)
+        if edits.drop_thinking:
+            self.drop_thinking(draft)
         return draft.body
+
+    def drop_thinking(self, draft: Draft) -> None:
+        draft.body[self.history_key] = list(filter(None, map(self.without_thinking, draft.body[self.history_key])))
+
+    def without_thinking(self, item: Json) -> Json | None:
+        return {key: value for key, value in item.items() if key not in SIGNED_LISTS}
+
+    def headers_for(self, headers: Mapping[str, str], edits: Edits) -> Mapping[str, str]:
+        return headers
 
     def _insert_hidden_turns(self, history: list[Json], steps: list[Step], edits: Edits) -> None:
         following = steps[-1]
@@ -109,6 +121,33 @@ class WireDialect(ABC):
                 position += len(items)
             following = step
 
+    @staticmethod
+    def with_client_ids(
+        entries: list[Json], turn: Message, id_key: str, call_name: Callable[[Json], str | None]
+    ) -> tuple[list[Json], list[int]]:
+        """The entries with the client's ids on its calls, and the places of the proxy's calls among all calls."""
+        client_calls, renamed, places, place = iter(turn.calls), [], [], 0
+        for entry in entries:
+            if (name := call_name(entry)) is not None:
+                if HiddenTurn.is_served(name):
+                    places.append(place)
+                elif call := next(client_calls, None):
+                    entry = {**entry, id_key: call.id}
+                place += 1
+            renamed.append(entry)
+        return renamed, places
+
+    @staticmethod
+    def insert_answers(entries: list[Json], start: int, following: Step, answers: Iterable[tuple[int, Json]]) -> None:
+        """Each at the place of its call, since some servers pair by order."""
+        results = sum(given.role == "tool" for given in following.inputs)
+        for served, (place, answer) in enumerate(answers):
+            entries.insert(start + min(place, results + served), answer)
+
+    @staticmethod
+    def without_cache_marks(part: Json) -> bytes:
+        return encode({key: value for key, value in part.items() if key not in _CACHE_MARKS})
+
     def read_content(self, content: object, path: Path, as_one: bool) -> tuple[list[Text], bytes]:
         """The texts of a string or a list of parts, and its other parts. With `as_one` the texts are joined."""
         if type(content) is str:
@@ -120,7 +159,7 @@ class WireDialect(ABC):
             if as_text(part.get("type")) in self.text_types:
                 texts.append(Text(string_at(part.get("text"), (*path, index, "text")), (*path, index, "text")))
             else:
-                media.append(without_cache_marks(part))
+                media.append(self.without_cache_marks(part))
         if as_one and texts:
             texts = [Text("\n".join(text.value for text in texts), path)]
         return texts, b"".join(media)
@@ -168,10 +207,6 @@ def _edited_texts(edits: Edits) -> dict[Path, str]:
     return texts
 
 
-def without_cache_marks(part: Json) -> bytes:
-    return encode({key: value for key, value in part.items() if key not in _CACHE_MARKS})
-
-
 def add_to(counts: Json, path: tuple[str, ...], amount: int) -> None:
     if amount:
         for key in path[:-1]:
@@ -207,5 +242,6 @@ def add_message(messages: list[Message], message: Message) -> None:
         turn.texts += message.texts
         turn.calls += message.calls
         turn.reasoning += message.reasoning
+        turn.signed |= message.signed
     else:
         messages.append(message)

@@ -5,7 +5,15 @@ from secrets import token_hex
 from typing import Any
 
 from gistline.adapters import sse
-from gistline.adapters.dialects.base import ReplyReader, WireDialect, add_message, objects_at, string_at, wrong_shape
+from gistline.adapters.dialects.base import (
+    SIGNED_LISTS,
+    ReplyReader,
+    WireDialect,
+    add_message,
+    objects_at,
+    string_at,
+    wrong_shape,
+)
 from gistline.adapters.dialects.chat_reply import ChatReader, add_chat_usage, read_chat_usage
 from gistline.adapters.dialects.chat_stream import ChatSplicer, screen_content
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, without_none
@@ -37,6 +45,7 @@ class Chat(WireDialect):
                 message.media = b""  # thinking parts, which clients keep or drop as they please
                 message.calls = _read_calls(item.get("tool_calls"), ("messages", index, "tool_calls"))
                 message.reasoning = as_text(item.get("reasoning_content"))
+                message.signed = any(map(item.get, SIGNED_LISTS))
             add_message(messages, message)
         tools = [_read_tool(tool, index) for index, tool in enumerate(objects_at(body.get("tools") or [], ("tools",)))]
         return Conversation(
@@ -84,7 +93,7 @@ class Chat(WireDialect):
         return without_none(
             model=model,
             messages=[{"role": "user", "content": prompt}],
-            max_completion_tokens=sampling.max_tokens,
+            **{sampling.limit_field: sampling.max_tokens},
             temperature=sampling.temperature,
             reasoning_effort="medium" if sampling.think else None,
         )
@@ -115,19 +124,11 @@ class Chat(WireDialect):
 
     def replace_turn(self, history: list[Json], turn: Message, following: Step, original: HiddenTurn) -> None:
         (message,) = original.items
-        client_calls = iter(turn.calls)
-        answers = self.answer_items(original.answers)
-        calls, places = [], []
-        for position, call in enumerate(message["tool_calls"]):
-            if original.is_served(call["function"]["name"]):
-                places.append(position)
-            elif client_call := next(client_calls, None):
-                call = {**call, "id": client_call.id}
-            calls.append(call)
-        results = sum(given.role == "tool" for given in following.inputs)
-        for served, (position, answer) in enumerate(zip(places, answers, strict=True)):
-            history.insert(turn.end + min(position, results + served), answer)  # some servers pair by order
-        history[turn.start : turn.end] = [{**message, "tool_calls": calls}]
+        calls, places = self.with_client_ids(
+            message.get("tool_calls", []), turn, "id", lambda call: call["function"]["name"]
+        )
+        self.insert_answers(history, turn.end, following, zip(places, self.answer_items(original.answers), strict=True))
+        history[turn.start : turn.end] = [{**message, "tool_calls": calls} if calls else message]
 
 
 def _read_calls(value: Any, path: Path) -> list[Call]:

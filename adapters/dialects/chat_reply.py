@@ -1,6 +1,6 @@
 """Reads a Chat Completions response, streamed or whole, into the reply that the model wrote."""
 
-from gistline.adapters.dialects.base import ReplyReader, add_to
+from gistline.adapters.dialects.base import SIGNED_LISTS, ReplyReader, add_to
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Call, Json
 from gistline.policies.upstream import Finish, Reply, Usage
@@ -16,7 +16,6 @@ _FINISHES: dict[str, Finish] = {
     "insufficient_system_resource": "failed",
 }
 _STREAMED_TEXT = ("content", "reasoning_content", "reasoning", "refusal")
-_SIGNED_LISTS = ("reasoning_details", "thinking_blocks")
 _SIGNED_FIELDS = ("extra_content", "thought_signature", "provider_specific_fields")
 
 
@@ -97,7 +96,7 @@ class ChatReader(ReplyReader):
             elif key == "tool_calls":
                 for delta in as_objects(value):
                     self._feed_call(delta, len(self._calls) if is_whole else self._slots.slot(delta))
-            elif key in _SIGNED_LISTS:
+            elif key in SIGNED_LISTS:
                 for block in as_objects(value):
                     _join_block(self._signed.setdefault(key, []), block, is_whole)
             elif key in _SIGNED_FIELDS:

@@ -65,7 +65,7 @@ async def _replay(config: Config, options: Namespace) -> list[Totals]:
 
 def _writer(routes: Routes, name: str) -> Writer:
     route = routes.pick(None, name)
-    model = PromptModel(route.backend, route.config.model or name, shares_client_key=True)
+    model = PromptModel(route.backend, route.config.model or name, shares_client_key=True, profiles=routes.profiles)
 
     async def write(request: Request, prompt: str) -> str:
         apart = replace(request, journal=Journal(), headers=route.key_from_environment())
