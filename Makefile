@@ -1,11 +1,11 @@
-# Every target sets up what it needs in .venv.
+# Every target sets up what it needs, in .venv or .venv-clients.
 PYTHON ?= python3
 BIN := .venv/bin
 
 # The release that the tests and benchmarks ran on.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo run test lint
+.PHONY: demo run test test-clients lint
 
 demo: .venv/local.stamp
 	$(BIN)/gistline demo $(ARGS)
@@ -15,6 +15,10 @@ run: .venv/base.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -q -n 2 $(ARGS)
+
+# Real frameworks against a scripted model. Needs Node.
+test-clients: .venv-clients/stamp tests/clients/node_modules
+	.venv-clients/bin/pytest -q tests/clients/scenarios.py $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -35,4 +39,13 @@ $(BIN)/python:
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q '$(TORCH)' -e '.[local,dev]'
+	touch $@
+
+.venv-clients/stamp: pyproject.toml tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/python -m pip install -q -e . -r tests/clients/requirements.txt
+	touch $@
+
+tests/clients/node_modules: tests/clients/package.json
+	cd tests/clients && npm install --no-package-lock --no-audit --no-fund
 	touch $@

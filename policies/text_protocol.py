@@ -11,6 +11,7 @@ from gistline.policies.conversation import Call
 # Opening marker: closing marker, and the tool that the marker implies.
 _ENCLOSED = {
     "<tool_response>": ("</tool_response>", ""),
+    "<tool_call_results>": ("</tool_call_results>", ""),
     "<observation>": ("</observation>", ""),
     "<information>": ("</information>", "search"),
     "<|begin_of_documents|>": ("<|end_of_documents|>", "search"),
