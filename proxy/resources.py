@@ -2,11 +2,15 @@
 
 from gistline.adapters.backend import Backend
 from gistline.adapters.http import HttpUpstream
+from gistline.adapters.litellm.bridge import Bridged
+from gistline.adapters.litellm.options import LitellmOptions
+from gistline.adapters.litellm.upstream import LitellmUpstream
 from gistline.adapters.local.engine import Engine
 from gistline.adapters.local.options import LocalOptions
 from gistline.adapters.local.scorer import ModelScorer, ScoringModel
 from gistline.adapters.local.upstream import LocalUpstream
 from gistline.adapters.retrievers.build import ManagedRetriever, build_retriever
+from gistline.policies.concise import ConciseOptions
 from gistline.policies.qrae import BM25, QraeOptions, Scorer
 from gistline.policies.retrieval import Retriever
 from gistline.proxy.config import Config
@@ -40,6 +44,9 @@ class Resources:
 
     def start(self) -> None:
         """Loads and calibrates in the background, so that no request starts a download."""
+        for backend in self._backends.values():
+            if isinstance(backend, LitellmUpstream):
+                backend.start()
         for engine in self._engines.values():
             engine.start()
         for model in self._scoring_models.values():
@@ -60,8 +67,22 @@ class Resources:
     def _new_backend(self, name: str) -> Backend:
         upstream = self._config.upstreams[name]
         if isinstance(upstream, LocalOptions):
-            return LocalUpstream(name, self._engine(name))
+            return Bridged(LocalUpstream(name, self._engine(name)))
+        if isinstance(upstream, LitellmOptions):
+            return LitellmUpstream(name, upstream, self._models_sent_to(name))
         return HttpUpstream(name, upstream.type, upstream.url, upstream.api_key, upstream.headers, upstream.timeout)
+
+    def _models_sent_to(self, upstream: str) -> list[str]:
+        """As the config writes them: names and globs."""
+        models: list[str] = []
+        for route in self._config.routes:
+            own = [route.model] if route.model else route.match
+            if route.upstream == upstream:
+                models += own
+            for policy in route.policy:
+                if isinstance(policy, ConciseOptions) and (policy.upstream or route.upstream) == upstream:
+                    models += [policy.model] if policy.model else own
+        return models
 
     def _engine(self, name: str) -> Engine:
         options = self._config.upstreams.get(name)
