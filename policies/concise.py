@@ -131,8 +131,6 @@ class Concise:
         self, request: Request, step: Step, turn: Message, results: list[Result], note: Note, kept_whole: set[Result]
     ) -> None:
         in_turn = note.fused and self._restore(request, turn, note.conclusion)
-        if in_turn:
-            request.concluded.add(step)
         # Otherwise the first stub carries the conclusion, so none of the step's results may fold ahead of it.
         conclusion = "" if in_turn else f"\nConclusion: {note.conclusion}"
         for result in results:
@@ -144,6 +142,8 @@ class Concise:
                 request.edits.results[result] = note.stubs[result.id] + conclusion
                 request.note(NAME, "folded", result=result)
                 conclusion = ""
+        if note.fused and not conclusion:
+            request.concluded.add(step)
 
     def _restore(self, request: Request, turn: Message, conclusion: str) -> bool:
         """Puts the conclusion back where the model wrote it, if the client's copy of the turn has that place."""

@@ -26,6 +26,8 @@ _CLOCK_WORDS = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_MASKED_PROMPT = 200_000
+# DSPy lists its tools in the newest user message only, so each message loses that field a turn later.
+_MOVING_TOOL_LIST = re.compile(r'^(?:<tools>|\[\[ ## tools ## \]\])\n\[".*\n(?:</tools>\n)?\n', re.MULTILINE)
 
 
 def digest(*parts: bytes) -> bytes:
@@ -76,6 +78,8 @@ def _message_digest(message: Message) -> bytes:
     text = message.text.strip()
     if message.role == "system" and len(text) <= _LONGEST_MASKED_PROMPT:
         text = _without_clock(text)
+    elif message.role == "user" and ("<tools>" in text or "## tools ##" in text):
+        text = _MOVING_TOOL_LIST.sub("", text)
     calls = calls_digest(message.calls) if message.calls else b""
     return digest(message.role.encode(), text.encode(), calls, message.media)
 

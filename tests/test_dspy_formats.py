@@ -26,3 +26,15 @@ def test_tool_call_results_are_folded(make_agent, proxy, provider, field):
     agent.ask()
     text = provider.last.seen.text
     assert FACT in text and "first page 1" not in text and "second page 1" in text
+
+
+@FORMATS
+def test_the_moving_tool_list_keeps_the_folds(make_agent, proxy, provider, field):
+    agent, budget = make_agent(proxy, tools=()), field.format("turn_budget", "Turn 2 of 9.")
+    act(agent, provider, field, "first")
+    agent.hear(field.format("tools", '["search, whose description is Search."]') + f"\n\n{budget}")
+    listing = agent.history[-1]
+    act(agent, provider, field, "second", f"<conclusion>{FACT}</conclusion>")
+    listing["content"] = budget
+    agent.ask()
+    assert FACT in provider.last.seen.text and "first page 1" not in provider.last.seen.text

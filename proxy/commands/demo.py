@@ -17,11 +17,12 @@ _WAYS = {
     "direct": ("passthrough", "Directly: every result is sent again on every turn"),
     "qrae": ("qrae", "With QRAE: the model's own attention picks the hits that it reads"),
     "concise": (
-        {"type": "concise", "mode": "two-stage"},
+        "concise",
         "With ConCise: a result is read once, and its conclusion stays",
     ),
 }
-_HITS, _SEARCHES = 6, 3
+_HINTS = ('Search for "old observatory dome".', 'Search for "river of Quillmarket".')
+_HITS, _SEARCHES = 4, 1 + len(_HINTS)
 
 
 def run(options: Namespace) -> None:
@@ -35,12 +36,13 @@ async def _demo(model: str) -> None:
     routes = [{"name": name, "upstream": "local", "policy": policy} for name, (policy, _) in _WAYS.items()]
     config = Config.model_validate({"upstreams": {"local": {"type": "local", "model": model}}, "routes": routes})
     print(f"{model} searches a small, model-written encyclopaedia of a fictional world, {_SEARCHES} times.")
+    print("A model this small cannot plan, so it is told its second and third queries. It reads and answers by itself.")
     print(f"Question: {question.question}\nExpected: {question.answer}\n", flush=True)
-    request, rows = {"model": model, "temperature": 0, "max_tokens": 160, "parallel_tool_calls": False}, []
+    request, rows = {"model": model, "temperature": 0, "max_tokens": 250, "parallel_tool_calls": False}, []
     async with embedded_proxy(config) as proxy:
         for name, (_, heading) in _WAYS.items():
             agent = Agent(proxy.client, name, {}, request, library, _HITS, _SEARCHES, _SEARCHES)
-            run = await agent.answer(question.question)
+            run = await agent.answer(question.question, _HINTS)
             records = await proxy.audit(run.request_ids)
             print(f"\n{heading}")
             _print_run(run, records)
@@ -52,7 +54,7 @@ async def _demo(model: str) -> None:
     print()
     headers = ["Route", "From the agent", "Sent", "Saved", "Scorer read", "Output added", "Seconds"]
     print_table(headers, rows, "The audit: tokens over each run")
-    print("A model this small is a weak agent. To use your own: gistline serve")
+    print("To serve your own agent: gistline serve")
 
 
 def _print_run(run: Run, records: list[Json]) -> None:
@@ -67,7 +69,7 @@ def _print_run(run: Run, records: list[Json]) -> None:
         if late := fate.get("admitted_late"):
             lines.append(f"  admitted from earlier searches: {len(late)}")
         if fate.get("action") == "folded":
-            lines.append(f"  then folded: {fate['tokens']} tokens to {fate['tokens_sent']}, conclusion included")
+            lines.append(f"  then folded: {fate['tokens']} tokens to {fate['tokens_sent']}")
         elif fate.get("action") == "kept":
             lines.append(f"  kept whole: {fate.get('error') or fate['reason']}")
         print("\n".join(f"  {printable(line)}" for line in lines))

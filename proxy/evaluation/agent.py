@@ -1,7 +1,7 @@
 """A plain function-calling search agent. It knows nothing of the proxy but its address."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -13,12 +13,15 @@ from gistline.policies.conversation import Json
 from gistline.policies.upstream import ProxyError
 
 _SYSTEM = "Answer the question by searching the encyclopaedia. Search for one fact at a time."
-_LAST_CALL = "Now answer with just the name, date, number, or yes or no: {}"
-_SEARCH = {
-    "name": "search",
-    "description": "Search the encyclopaedia.",
-    "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
-}
+_LAST_CALL = "{} Answer from the search results, with just the name, date, number, or yes or no."
+
+
+def _tool(name: str, description: str, argument: str) -> Json:
+    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+_TOOLS = [_tool("search", "Search the encyclopaedia.", "query"), _tool("finish", "Give the final answer.", "answer")]
 
 
 class Library:
@@ -56,27 +59,35 @@ class Agent:
     min_searches: int
     max_searches: int
 
-    async def answer(self, question: str) -> Run:
+    async def answer(self, question: str, hints: Sequence[str] = ()) -> Run:
+        """Small models neither search nor stop by themselves, so with `min_searches` both are forced."""
         run = Run([{"role": "system", "content": _SYSTEM}, {"role": "user", "content": question}])
         started, seen = time.monotonic(), set[int]()
-        for searches in range(self.max_searches):
-            message = await self._ask(run, "required" if searches < self.min_searches else "auto")
+        for searches in range(self.max_searches + 1):
+            forced = "search" if searches < self.min_searches else None
+            if is_last := searches == self.max_searches:
+                run.messages.append({"role": "user", "content": _LAST_CALL.format(question)})
+                forced = "finish" if self.min_searches else None
+            elif 0 < searches <= len(hints):
+                run.messages.append({"role": "user", "content": hints[searches - 1]})
+            message = await self._ask(run, forced)
             calls = as_objects(message.get("tool_calls"))
-            arguments = [parse_object(as_text(call["function"].get("arguments")).encode()) for call in calls]
-            if not calls or None in arguments:
+            arguments = [parse_object(as_text(call["function"].get("arguments")).encode()) or {} for call in calls]
+            if is_last or not calls or not all("query" in given for given in arguments):
+                answers = [str(given["answer"]) for given in arguments if "answer" in given]
+                run.answer = (answers[0] if answers else as_text(message.get("content"))).strip()
                 break
             run.messages.append({key: value for key, value in message.items() if value is not None})
             for call, given in zip(calls, arguments, strict=True):
-                found = self.library.search(as_text(as_object(given).get("query")), self.hits, seen)
+                found = self.library.search(str(given["query"]), self.hits, seen)
                 run.messages.append({"role": "tool", "tool_call_id": call["id"], "content": found})
-        run.messages.append({"role": "user", "content": _LAST_CALL.format(question)})
-        run.answer = as_text((await self._ask(run, "none")).get("content")).strip()
         run.seconds = time.monotonic() - started
         return run
 
-    async def _ask(self, run: Run, tool_choice: str) -> Json:
-        tools = [{"type": "function", "function": _SEARCH}]
-        body = {**self.request, "messages": run.messages, "tools": tools, "tool_choice": tool_choice}
+    async def _ask(self, run: Run, forced: str | None) -> Json:
+        body = {**self.request, "messages": run.messages, "tools": _TOOLS}
+        if forced:
+            body["tool_choice"] = {"type": "function", "function": {"name": forced}}
         path = f"/routes/{self.route}/v1/chat/completions"
         async with self.client.post(path, json=body, headers=self.headers) as response:
             raw = await response.read()
