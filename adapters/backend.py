@@ -1,6 +1,6 @@
 """Turns whatever generates text into an upstream that policies can wrap, and records each call for the audit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Protocol
@@ -11,10 +11,9 @@ from gistline.adapters.dialects.registry import DIALECTS
 from gistline.adapters.http import HttpUpstream
 from gistline.adapters.json_body import as_object, as_text
 from gistline.adapters.prices import is_listed_as_reasoning
-from gistline.adapters.profiles import Profiles
 from gistline.policies.conversation import Json
 from gistline.policies.edits import Edits
-from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, Sampling, UpstreamCall
+from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, Sampling, Target, UpstreamCall
 
 
 class Backend(Protocol):
@@ -60,27 +59,31 @@ class Metered:
 class PromptModel:
     """Answers a policy's own prompts."""
 
-    def __init__(self, backend: Backend, model: str | None, shares_client_key: bool, profiles: Profiles) -> None:
-        self._profiles = profiles
-        self._speaks: Sequence[str] = backend.dialects if isinstance(backend, HttpUpstream) else [CHAT.name]
-        self.name, self._upstream = backend.name, Metered(backend)
+    def __init__(
+        self, backend: Backend, model: str | None, shares_client_key: bool, target: Callable[[str], Target]
+    ) -> None:
+        self.name, self._upstream, self._target_of = backend.name, Metered(backend), target
         self._model, self._shares_client_key = model, shares_client_key
+        self._speaks: Sequence[str] = backend.dialects if isinstance(backend, HttpUpstream) else [CHAT.name]
 
     def can_think(self, request: Request) -> bool:
-        reasons = self._profiles.of(model := self._model or request.body["model"]).reasons
-        return is_listed_as_reasoning(model) if reasons is None else reasons
+        target = self._target_of(self._model or request.body["model"])
+        return is_listed_as_reasoning(target.model) if target.profile.reasons is None else target.profile.reasons
+
+    def input_price(self, request: Request) -> float:
+        price = self._target_of(self._model or request.body["model"]).price
+        return price.input if price else 0
 
     async def complete(self, request: Request, prompt: str, sampling: Sampling) -> Reply:
+        # A client that chose another dialect than Chat shows that its upstream and key work with it.
         is_like_client = (
-            self._shares_client_key and request.dialect.name in self._speaks and request.dialect is not CHAT
+            self._shares_client_key and request.dialect is not CHAT and request.dialect.name in self._speaks
         )
-        dialect, model = (
-            DIALECTS[request.dialect.name if is_like_client else self._speaks[0]],
-            self._model or request.body["model"],
-        )
-        sampling = replace(sampling, limit_field=self._profiles.of(model).output_limit_field)
-        body = dialect.prompt_body(model, prompt, sampling)
+        dialect = DIALECTS[request.dialect.name if is_like_client else self._speaks[0]]
+        target = self._target_of(model := self._model or request.body["model"])
+        body = dialect.prompt_body(model, prompt, replace(sampling, limit_field=target.profile.output_limit_field))
         own = replace(request, dialect=dialect, body=body, conversation=dialect.read(body), raw=None, edits=Edits())
+        own.target = target
         own.auxiliary = True
         if not self._shares_client_key:
             own.headers, own.query = {}, ""

@@ -64,11 +64,6 @@ class HttpUpstream:
         self.require(dialect)
         raw = request.raw if body is request.body and request.raw else json_body.encode(body)
         headers = {**request.headers, "content-type": "application/json"}
-        if request.auxiliary and dialect.name == "messages" and "x-api-key" not in headers:
-            scheme, _, key = headers.get("authorization", "").partition(" ")  # as a Chat client sends its key
-            if scheme.lower() == "bearer" and key.startswith("sk-ant-api"):
-                headers["x-api-key"] = key
-                del headers["authorization"]
         async with self.open("POST", dialect.endpoint, request.query, headers, raw) as (head, content):
             if (
                 head.status == 200

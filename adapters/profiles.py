@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 
 import yaml
@@ -25,9 +25,8 @@ def _built_in() -> list[ProfileRule]:
 class Profiles:
     def __init__(self, own: Sequence[ProfileRule]) -> None:
         self._rules = [*_built_in(), *own]
-        self.of = lru_cache(maxsize=1024)(self._merged)
 
-    def _merged(self, model: str) -> Profile:
+    def of(self, model: str) -> Profile:
         fields: dict[str, object] = {}
         for rule in self._rules:
             if any(fnmatchcase(model.lower(), pattern.lower()) for pattern in rule.match):

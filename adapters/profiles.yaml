@@ -13,3 +13,6 @@
 
 - match: ["*deepseek*", "*mistral*", "*magistral*", "*ministral*", "*codestral*", "*devstral*"]
   output_limit_field: max_tokens
+
+- {match: "*claude*", cache_marks: cache_control}
+- {match: ["*gpt-5.[6-9]*", "*gpt-[6-9]*"], cache_marks: prompt_cache_breakpoint}

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gistline.adapters import sse
+from gistline.adapters import sse, tokens
+from gistline.adapters.cache_simulator import CacheSimulator
 from gistline.adapters.dialects.base import WireDialect
+from gistline.adapters.dialects.cache_marks import client_marks
 from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.json_body import parse_object
 from gistline.adapters.text_files import InputError, read_records
 from gistline.policies.argument_stripper import with_member
 from gistline.policies.conversation import Conversation, Json, Message
+from gistline.policies.pricing import Usage
 from gistline.policies.upstream import Events, Head, ProxyError, Request
 
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
@@ -31,6 +34,13 @@ class Recording:
             if step.turn and step.turn.start:
                 body = {"model": model, "messages": self.messages[: step.turn.start]}
                 yield ({**body, "tools": self.tools} if self.tools else body), step.turn
+
+    def answers(self, turn: Message) -> list[str]:
+        """The gold answers, which the last turn needs."""
+        last = next(step.turn for step in reversed(self.conversation.steps) if step.turn)
+        given = self.record.get("answer") if turn is last else None
+        answers = [str(answer) for answer in (given if isinstance(given, list) else [given]) if answer is not None]
+        return [answer for answer in answers if answer.lower() not in ("yes", "no")]
 
 
 def read_recordings(path: Path) -> Iterator[Recording]:
@@ -69,18 +79,36 @@ def _rebuild_tools(conversation: Conversation) -> list[Json]:
     ]
 
 
+def _marks(body: Json, sent: Conversation) -> list[int]:
+    """Unless the mode is explicit, the end of the request is marked too."""
+    marked = [
+        at for at, message in enumerate(sent.messages) if any(client_marks(body["messages"][message.end - 1], depth=1))
+    ]
+    return marked if marked and "prompt_cache_options" in body else [*marked, len(sent.messages) - 1]
+
+
 class Playback:
-    """Set `turn` and `conclusion` before each request."""
+    """Set `cache` before each run, and `turn` and `conclusion` before each request."""
 
     name = "recording"
 
     def __init__(self) -> None:
         self.turn = Message("assistant", 0, 0, [])
         self.conclusion = ""
+        self.cache = CacheSimulator("none", 0)
 
     async def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
+        message, sent = self._message(request), request.conversation if body is request.body else CHAT.read(body)
+        output = tokens.count_message(CHAT.read({"messages": [message]}).messages[0])
+        usage = (
+            Usage(tokens.count_prompt(sent), output=output)
+            if request.auxiliary
+            else self.cache.request(sent, _marks(body, sent), output)
+        )
+        counts = {"prompt_tokens_details": {"cached_tokens": 0}}
+        CHAT.add_usage(counts, usage)
         yield Head(200, [], streamed=False)
-        yield [sse.whole({"choices": [{"index": 0, "message": self._message(request), "finish_reason": "stop"}]})]
+        yield [sse.whole({"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": counts})]
 
     async def close(self) -> None:
         pass

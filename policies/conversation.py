@@ -14,6 +14,11 @@ Role = Literal["system", "user", "assistant", "tool"]
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(:?)')
 
 
+def estimate(text: str) -> float:
+    """Tokens, at four bytes each. The tokenizer is too slow for the way of a request."""
+    return (len(text) if text.isascii() else len(text.encode())) / 4
+
+
 @dataclass(slots=True)
 class Text:
     value: str

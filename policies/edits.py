@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gistline.policies.conversation import Json, Path, Result, Step, Text
+from gistline.policies.conversation import Json, Message, Path, Result, Step, Text
 
 RECALL_TOOL = "gistline_recall"
 
@@ -31,6 +31,13 @@ class Clearing:
 
 
 @dataclass(slots=True)
+class CacheMark:
+    field: str
+    after: list[Message]
+    """It goes after the last of these that has a place for it."""
+
+
+@dataclass(slots=True)
 class Edits:
     results: dict[Result, str] = field(default_factory=dict)
     values: dict[Path, str] = field(default_factory=dict)
@@ -44,6 +51,7 @@ class Edits:
     """Name, description and schema."""
     before_turn: dict[Step, list[HiddenTurn]] = field(default_factory=dict)
     instead_of_turn: dict[Step, HiddenTurn] = field(default_factory=dict)
+    cache_mark: CacheMark | None = None
     clearing: Clearing | None = None
     drop_thinking: bool = False
     """Give up thinking that is bound to a prefix which has changed."""

@@ -16,6 +16,8 @@ from gistline.policies.steps import calls_digest, digest
 
 T = TypeVar("T")
 
+Counts = Mapping[int, int]
+
 MOST_NOTES_PER_KEY = 64
 _TRAIL_ITEM = 6
 _LONGEST_TRAIL = 1024
@@ -27,11 +29,15 @@ class StoreError(Exception):
 
 
 class Store(Protocol):
-    """Lists of values by key, in the order in which they were added."""
+    """Lists of values by key, in the order in which they were added. Apart from those, sums by key."""
 
     async def read(self, keys: Sequence[bytes]) -> Mapping[bytes, Sequence[bytes]]: ...
 
     async def append(self, rows: Sequence[tuple[bytes, bytes]]) -> None: ...
+
+    async def counts(self, keys: Sequence[bytes]) -> Sequence[Counts]: ...
+
+    async def count(self, additions: Mapping[bytes, Counts]) -> None: ...
 
     async def close(self) -> None: ...
 
@@ -68,7 +74,7 @@ _ROW = msgspec.msgpack.Decoder(_Row)
 
 class Memory:
     def __init__(self, store: Store, credential: bytes, conversation: Conversation) -> None:
-        self._store, self.credential, self._conversation = store, credential, conversation
+        self.store, self.credential, self._conversation = store, credential, conversation
         self._rows: dict[Step, list[_Row]] | None = None
         self._unsaved: list[tuple[bytes, bytes]] = []
         self._exact_system = b""
@@ -92,7 +98,7 @@ class Memory:
     async def save(self) -> None:
         rows, self._unsaved = self._unsaved, []
         if rows:
-            await self._store.append(rows)
+            await self.store.append(rows)
 
     async def settle(self) -> None:
         """Save, and read again on the next `load`: another replica may have filed its note first."""
@@ -102,18 +108,18 @@ class Memory:
     async def value(self, name: bytes) -> bytes | None:
         """What was kept for this credential, apart from any conversation."""
         key = digest(b"value", self.credential, name)
-        return next(iter((await self._store.read([key])).get(key, ())), None)
+        return next(iter((await self.store.read([key])).get(key, ())), None)
 
     async def keep_value(self, name: bytes, value: bytes) -> None:
-        await self._store.append([(digest(b"value", self.credential, name), value)])
+        await self.store.append([(digest(b"value", self.credential, name), value)])
 
     async def _read(self) -> dict[Step, list[_Row]]:
         keys = {step: self._key(step) for step in self._conversation.steps}
-        stored = await self._store.read(list(keys.values()))
+        stored = await self.store.read(list(keys.values()))
         found = {step: [_ROW.decode(row) for row in stored[key]] for step, key in keys.items() if key in stored}
         local_keys = {step: self._local_key(step) for step in keys if step.turn and step.results and step not in found}
         if local_keys:
-            stored = await self._store.read(list(local_keys.values()))
+            stored = await self.store.read(list(local_keys.values()))
             for step, key in local_keys.items():
                 if key in stored:
                     trail = self._trail(step)

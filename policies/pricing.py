@@ -1,9 +1,27 @@
 """What tokens cost."""
 
+from dataclasses import dataclass
+
 from pydantic import Field
 
 from gistline.policies.options import Options
-from gistline.policies.upstream import Usage
+
+
+@dataclass(slots=True)
+class Usage:
+    """Tokens by the class that they are billed in; `input` holds neither cache reads nor cache writes."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
 
 
 class Price(Options):
@@ -13,6 +31,9 @@ class Price(Options):
     output: float = Field(ge=0, description="Thinking included.")
     cache_read: float | None = Field(None, ge=0, description="Default: the input price, which means no cache.")
     cache_write: float | None = Field(None, ge=0, description="Default: the input price.")
+
+    smallest_cached: int = Field(1024, ge=0, description="Tokens. A shorter prompt is not cached.")
+    context_window: int | None = Field(None, gt=0, description="Tokens. Near it, results fold whatever that costs.")
 
     @property
     def read(self) -> float:

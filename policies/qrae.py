@@ -12,7 +12,6 @@ from pydantic import Field
 from gistline.policies.admission import Pool
 from gistline.policies.conversation import Step
 from gistline.policies.prose import Selection
-from gistline.policies.recall import recall_channel
 from gistline.policies.searches import Hit, Search
 from gistline.policies.upstream import Events, ProxyError, Request, Upstream
 
@@ -35,6 +34,9 @@ class QraeOptions(Selection):
     min_auroc: float = Field(0.75, ge=0, le=1, description="If the statistic validated below this, nothing is evicted.")
     ratio: float = Field(0.5, gt=0, le=1, description="The share of a batch that is admitted.")
     batch: int | None = Field(None, gt=1, description="The paper's K. Default: the number of hits of each query.")
+    pages: bool = Field(
+        False, description="Also select among the passages of long pages, by the call's goal or the task."
+    )
     admission: Literal["safe", "published"] = Field("safe", description="`published` drops the three safeguards.")
 
 
@@ -83,7 +85,7 @@ class Qrae:
         searches: dict[Step, dict[str, Search]] = {}
         for step, results in self._options.prose_by_step(request, NAME).items():
             for result in results:
-                if (search := Search(result)).by_query():
+                if (search := Search(result, request.conversation.task if self._options.pages else "")).by_query():
                     searches.setdefault(step, {})[f"{step.results.index(result)} {result.id}"] = search
                 else:
                     request.note(NAME, "kept", "not_a_list_of_hits", result)
@@ -110,8 +112,6 @@ class Qrae:
     async def _decide(self, request: Request, run: "_Run", search: Search) -> Verdict:
         pool, verdict = run.pool, Verdict()
         try:
-            if not any(recall_channel(request.conversation)):
-                raise ProxyError(400, "no_recall", "This request leaves the model no way to ask for a hit.")
             for query, hits in search.by_query():
                 run.meet(hits)
                 size = self._options.batch or len(hits)

@@ -13,6 +13,7 @@ from gistline.policies.steps import digest
 
 _LONGEST_REMEMBERED = 100_000
 _DEEPEST_ARGUMENT = 3
+_FEWEST_PASSAGES = 4
 
 
 @dataclass(slots=True)
@@ -36,8 +37,9 @@ class Hit:
 
 
 class Search:
-    def __init__(self, result: Result) -> None:
-        self.result = result
+    def __init__(self, result: Result, task: str = "") -> None:
+        """With a `task`, the passages of a long page count as hits too."""
+        self.result, self._task = result, task
         is_small = len(result.text) <= _LONGEST_REMEMBERED
         self.layout, keys = (_split_with_keys if is_small else _split_with_keys.__wrapped__)(result.text)
         self.hits = [Hit(self, position, key) for position, key in enumerate(keys)]
@@ -46,7 +48,9 @@ class Search:
         """Empty for a page that the agent opened, and for a call with no query."""
         queries = queries_of(self.result.call)
         if not queries or self.layout.is_page or len(self.hits) < 2:
-            return []
+            is_long_page = len(self.hits) >= _FEWEST_PASSAGES and not (self.layout.is_list and self.layout.is_page)
+            goals = [value for value in self.result.call.string_values if not URL.match(value)]
+            return [(" ".join([*goals, self._task]), self.hits)] if self._task and is_long_page else []
         groups: dict[int, list[Hit]] = {}
         for hit in self.hits:
             groups.setdefault(hit.chunk.group, []).append(hit)

@@ -7,8 +7,11 @@ from typing import Any, ClassVar, Literal, Protocol
 from gistline.policies.conversation import Call, Conversation, Json, Result, Step, Tool
 from gistline.policies.edits import Edits
 from gistline.policies.memory import Memory
+from gistline.policies.pricing import Price, Usage
 from gistline.policies.profile import Profile
 from gistline.policies.screen import Carrier, Screen
+
+_MOST_CACHE_MARKS = 4
 
 
 class ProxyError(Exception):
@@ -36,23 +39,6 @@ class Frame:
     data: Json | None = None
 
 
-@dataclass(slots=True)
-class Usage:
-    """Tokens by the class that they are billed in; `input` holds neither cache reads nor cache writes."""
-
-    input: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    output: int = 0
-
-    @property
-    def prompt(self) -> int:
-        return self.input + self.cache_read + self.cache_write
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
-
-
 Finish = Literal["complete", "cut_off", "refused", "failed"]
 
 
@@ -67,6 +53,8 @@ class Reply:
     usage: Usage | None = None
     items: list[Json] = field(default_factory=list)
     """The turn in the dialect's history format."""
+    reports_cache: bool = False
+    """The usage says how much was cached, if only that it was nothing."""
     cleared_tokens: int = 0
     """That the provider took out of the prompt."""
 
@@ -112,6 +100,9 @@ class Dialect(Protocol):
 
     def patch(self, body: Json, conversation: Conversation, edits: Edits) -> Json: ...
 
+    def count_marks(self, body: Json) -> int:
+        """The client's own cache breakpoints."""
+
     def splicer(self, streamed: bool, usage_elsewhere: Usage) -> Splicer: ...
 
     def text_response(self, body: Json, text: str, usage: Usage) -> list[Frame]:
@@ -135,6 +126,9 @@ class Model(Protocol):
     async def complete(self, request: "Request", prompt: str, sampling: Sampling) -> Reply: ...
 
     def can_think(self, request: "Request") -> bool: ...
+
+    def input_price(self, request: "Request") -> float:
+        """Per million tokens; 0 if unknown."""
 
 
 @dataclass(slots=True)
@@ -166,11 +160,23 @@ class Journal:
     """Text that the model wrote for the proxy alone."""
     scorer_tokens: int = 0
     scorer_seconds: float = 0
+    cache_hit_rate: float = 1
+    """How well the model's cache has hit requests that only grew."""
 
     @property
     def usage(self) -> Usage:
         """Of the policies' own prompts, as the upstreams reported it."""
         return sum((call.reply.usage for call in self.calls if call.request.auxiliary and call.reply.usage), Usage())
+
+
+@dataclass(slots=True, frozen=True)
+class Target:
+    """The model that will answer."""
+
+    upstream: str = ""
+    model: str = ""
+    profile: Profile = field(default_factory=Profile)
+    price: Price | None = None
 
 
 @dataclass(slots=True)
@@ -183,7 +189,7 @@ class Request:
     """The bytes that came in, while `body` is still what they say."""
     headers: Mapping[str, str] = field(default_factory=dict)
     query: str = ""
-    profile: Profile = field(default_factory=Profile)
+    target: Target = field(default_factory=Target)
     journal: Journal = field(default_factory=Journal)
     edits: Edits = field(default_factory=Edits)
     preview: bool = False
@@ -199,6 +205,29 @@ class Request:
     """Where the model is asked to write its conclusion."""
     concluded: set[Step] = field(default_factory=set)
     """Steps whose turn carries a conclusion, which also stands in for whatever was recalled for that turn."""
+
+    _client_marks: int | None = None
+
+    @property
+    def profile(self) -> Profile:
+        return self.target.profile
+
+    @property
+    def client_marks(self) -> int:
+        if self._client_marks is None:
+            self._client_marks = self.dialect.count_marks(self.body)
+        return self._client_marks
+
+    @property
+    def asks_for_cache(self) -> bool:
+        """Anthropic caches only for a client that sets marks."""
+        return self.profile.cache_marks != "cache_control" or self.client_marks > 0
+
+    @property
+    def can_mark(self) -> bool:
+        """Chat servers differ on `cache_control`, so there it is used only if the client uses it."""
+        is_understood = self.asks_for_cache or self.dialect.name == "messages"
+        return self.profile.cache_marks is not None and is_understood and self.client_marks < _MOST_CACHE_MARKS
 
     def wire_body(self) -> Json:
         return self.dialect.patch(self.body, self.conversation, self.edits) if self.edits else self.body

@@ -4,11 +4,8 @@ from dataclasses import dataclass, field
 
 from gistline.adapters import tokens
 from gistline.adapters.dialects.base import WireDialect
-from gistline.adapters.prices import Prices
-from gistline.policies.pricing import Price
-from gistline.policies.upstream import Reply, Request, UpstreamCall, Usage
-
-_SMALLEST_CACHED_PROMPT = 1024
+from gistline.policies.pricing import Price, Usage
+from gistline.policies.upstream import Reply, Request, UpstreamCall
 
 
 @dataclass(slots=True)
@@ -25,7 +22,7 @@ class Account:
     cost_actual: float | None = None
 
 
-def account_for(request: Request, prices: Prices) -> Account:
+def account_for(request: Request) -> Account:
     calls = request.journal.calls
     if not calls:
         return Account()
@@ -42,7 +39,7 @@ def account_for(request: Request, prices: Prices) -> Account:
         usage = _billed(call, counted)
         account.usage += usage
         account.usage_estimated |= call.reply.usage is None and usage != Usage()
-        price = prices.of(call.body["model"])
+        price = call.request.target.price
         costs.append(price.cost(usage) if price else None)
         if call.request.auxiliary:
             account.output_tokens_added += usage.output
@@ -50,7 +47,7 @@ def account_for(request: Request, prices: Prices) -> Account:
             own, own_counted, last_own = usage, counted, call
     if None not in costs:
         account.cost_actual = sum(cost or 0 for cost in costs)
-    if price := prices.of(request.body["model"]):
+    if price := request.target.price:
         if last_own and last_own.body is not request.body:
             output = max(0, account.usage.output - account.output_tokens_added)
             cleared = last_own.reply.cleared_tokens * bool(last_own.request.edits.clearing)
@@ -77,9 +74,12 @@ def _billed(call: UpstreamCall, counted: int) -> Usage:
 
 
 def _direct_usage(request: Request, original: int, scale: float, output: int, price: Price) -> Usage:
-    """Credits the direct run with a cache hit on all of its previous request, so savings are not overstated."""
+    """Credits the direct run with a hit on its whole previous request, as often as this model's cache has given one."""
     steps = request.conversation.steps
     new = [turn] if len(steps) > 1 and (turn := steps[-2].turn) else []
     prefix = original - sum(map(tokens.count_message, new + steps[-1].inputs)) if new else 0
-    cached = round(prefix * scale) if price.cache_read is not None and prefix >= _SMALLEST_CACHED_PROMPT else 0
-    return Usage(input=round(original * scale) - cached, cache_read=cached, output=output)
+    prompt, prefix = round(original * scale), round(prefix * scale)
+    if price.cache_read is None or not request.asks_for_cache or prompt < price.smallest_cached:
+        return Usage(input=prompt, output=output)
+    cached = round(prefix * request.journal.cache_hit_rate) if prefix >= price.smallest_cached else 0
+    return Usage(cache_read=cached, cache_write=prompt - cached, output=output)

@@ -10,7 +10,6 @@ from secrets import token_hex
 
 from gistline.adapters import tokens
 from gistline.adapters.json_body import encode
-from gistline.adapters.prices import Prices
 from gistline.adapters.text_files import InputError
 from gistline.policies.conversation import Json
 from gistline.policies.steps import digest
@@ -43,8 +42,8 @@ class Entry:
 
 
 class AuditLog:
-    def __init__(self, config: AuditConfig, prices: Prices) -> None:
-        self._config, self._prices = config, prices
+    def __init__(self, config: AuditConfig) -> None:
+        self._config = config
         try:
             config.path.parent.mkdir(parents=True, exist_ok=True)
             self._file = os.open(config.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
@@ -74,10 +73,10 @@ class AuditLog:
                 os.write(self._file, b"\n")
 
     def _line(self, entry: Entry, elapsed: float) -> bytes:
-        return encode(audit_record(entry, elapsed, self._prices, self._config.bodies)) + b"\n"
+        return encode(audit_record(entry, elapsed, self._config.bodies)) + b"\n"
 
 
-def audit_record(entry: Entry, elapsed: float, prices: Prices, bodies: bool) -> Json:
+def audit_record(entry: Entry, elapsed: float, bodies: bool) -> Json:
     request = entry.request
     record: Json = {
         "version": FORMAT_VERSION,
@@ -93,7 +92,7 @@ def audit_record(entry: Entry, elapsed: float, prices: Prices, bodies: bool) -> 
         "error": entry.error,
         "duration_ms": round(elapsed * 1000, 1),
         "tokenizer": tokens.TOKENIZER,
-        **asdict(account_for(request, prices) if request else Account()),
+        **asdict(account_for(request) if request else Account()),
         "upstream_calls": len(request.journal.calls) if request else 0,
         "decisions": describe_decisions(request) if request else [],
     }

@@ -9,10 +9,12 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+from gistline.adapters.cache_simulator import CACHE_MODELS
 from gistline.adapters.json_body import parse_object
 from gistline.adapters.text_files import InputError
 from gistline.policies.conversation import Json
 from gistline.policies.memory import StoreError
+from gistline.policies.pricing import Price
 from gistline.policies.upstream import ProxyError
 
 
@@ -20,6 +22,15 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
     return int(text)
+
+
+def price(text: str) -> Price:
+    try:
+        return Price.model_validate(
+            dict(zip(("input", "cache_read", "cache_write", "output"), text.split(","), strict=True))
+        )
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"`{text}` is not four prices, such as 2,0.2,2,8") from None
 
 
 def not_blank(text: str) -> str:
@@ -56,6 +67,9 @@ def build_parser() -> argparse.ArgumentParser:
     replay.add_argument("files", nargs="+", type=Path, metavar="FILE", help="JSON Lines with `messages` and `tools`")
     replay.add_argument("--route", help="the route whose policy to use; default: chosen by model")
     replay.add_argument("--model", help="the model to replay as; default: an unpriced one")
+    replay.add_argument("--policy", action="append", metavar="YAML", help="in place of the route's; repeat to compare")
+    replay.add_argument("--price", type=price, metavar="IN,READ,WRITE,OUT", help="US dollars per million tokens")
+    replay.add_argument("--cache", choices=CACHE_MODELS, help="the cache to simulate; default: by the model's profile")
     replay.add_argument("--conclusions", type=Path, metavar="FILE", help="recorded conclusions")
     replay.add_argument("--writer", metavar="MODEL", help="have this model, on its route, write the missing ones")
     replay.add_argument("--json", action="store_true", help="print JSON")

@@ -2,8 +2,7 @@
 
 import asyncio
 
-from gistline.adapters import tokens
-from gistline.adapters.prices import Prices
+from gistline.adapters import prices, tokens
 from gistline.adapters.stores.sqlite import SqliteStore
 from gistline.proxy.access import Access
 from gistline.proxy.audit import AuditLog
@@ -17,13 +16,13 @@ class Gateway:
         self.access = Access(config)
         self.routes = Routes(config)
         self.store = SqliteStore(config.state.path, config.state.max_age_days, config.state.max_megabytes)
-        self.audit = AuditLog(config.audit, Prices(config.prices))
+        self.audit = AuditLog(config.audit)
 
     async def start(self) -> None:
-        await asyncio.to_thread(tokens.encoding)
+        await asyncio.gather(asyncio.to_thread(tokens.encoding), asyncio.to_thread(prices.table))
         self.routes.resources.start()
 
     async def aclose(self) -> None:
-        await self.routes.close()
+        await self.routes.aclose()
         await self.store.close()
         self.audit.close()

@@ -1,15 +1,16 @@
 """Builds each route's stack of policies over its upstream, and picks the route for a request."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
 from gistline.adapters import tokens
 from gistline.adapters.backend import Backend, Metered, PromptModel
 from gistline.adapters.dialects.base import WireDialect, wrong_shape
 from gistline.adapters.http import HttpUpstream
 from gistline.adapters.local.options import LocalOptions
-from gistline.adapters.profiles import Profiles
 from gistline.policies.bound_thinking import AppendOnly, ThinkingFallback
 from gistline.policies.concise import Concise, ConciseOptions
 from gistline.policies.conversation import Json
@@ -20,9 +21,10 @@ from gistline.policies.prose import Selection
 from gistline.policies.qrae import Qrae, QraeOptions
 from gistline.policies.recall import Recall
 from gistline.policies.thinkqe import ThinkQe, ThinkQeOptions
-from gistline.policies.upstream import ProxyError, Request, Upstream
-from gistline.proxy.config import Auto, Config, HttpUpstreamConfig, PolicyConfig, RouteConfig
+from gistline.policies.upstream import ProxyError, Request, Target, Upstream
+from gistline.proxy.config import Auto, Config, PolicyConfig, RouteConfig
 from gistline.proxy.resources import Resources
+from gistline.proxy.targets import Targets
 
 LONGEST_MODEL_NAME = 512
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
@@ -37,9 +39,7 @@ class Route:
     direct: Upstream
     model: str | None
     """For requests that name none."""
-    profiles: Profiles
-    served_model: str | None
-    """Set by the upstream, and so the one that answers whatever the request names."""
+    target: Callable[[str], Target]
 
     @property
     def name(self) -> str:
@@ -64,7 +64,7 @@ class Route:
             conversation,
             Memory(store, credential, conversation),
             raw,
-            profile=self.profiles.of(self.served_model or body["model"]),
+            target=self.target(body["model"]),
         )
 
 
@@ -72,8 +72,8 @@ class Routes:
     def __init__(self, config: Config, stand_in: Backend | None = None) -> None:
         """`stand_in` takes the place of every upstream."""
         self.resources = Resources(config, stand_in)
-        self.profiles = Profiles(config.profiles)
-        self.all = {route.name: _build_route(route, config, self.resources, self.profiles) for route in config.routes}
+        self.targets = Targets(config)
+        self.all = {route.name: _build_route(route, config, self.resources, self.targets) for route in config.routes}
 
     def named(self, name: str) -> Route:
         if name not in self.all:
@@ -99,22 +99,24 @@ class Routes:
     def catch_all(self) -> Route | None:
         return next((route for route in self.all.values() if "*" in route.config.match), None)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self.resources.close()
 
 
 def policies_of(route: RouteConfig, config: Config) -> list[PolicyConfig]:
-    automatic = QraeOptions() if isinstance(config.upstreams[route.upstream], LocalOptions) else ConciseOptions()
+    automatic = (
+        QraeOptions()
+        if isinstance(config.upstreams[route.upstream], LocalOptions)
+        else ConciseOptions(objective="cost")
+    )
     return [automatic if isinstance(policy, Auto) else policy for policy in route.policy]
 
 
-def _build_route(route: RouteConfig, config: Config, resources: Resources, profiles: Profiles) -> Route:
+def _build_route(route: RouteConfig, config: Config, resources: Resources, targets: Targets) -> Route:
     backend, policies = resources.backend(route.upstream), policies_of(route, config)
-    upstream = config.upstreams[route.upstream]
-    served_model = None if isinstance(upstream, HttpUpstreamConfig) else upstream.model
 
     def model_on(name: str, model: str | None = None) -> PromptModel:
-        return PromptModel(resources.backend(name), model, name == route.upstream, profiles)
+        return PromptModel(resources.backend(name), model, name == route.upstream, partial(targets.of, name))
 
     direct: Upstream = Metered(backend)
     match policies[0]:
@@ -128,9 +130,16 @@ def _build_route(route: RouteConfig, config: Config, resources: Resources, profi
                 if isinstance(policy, QraeOptions):
                     rewriting = Qrae(rewriting, policy, resources.scorer(policy.scorer or route.upstream, policy))
                 elif isinstance(policy, ConciseOptions):
-                    writer = model_on(policy.upstream or route.upstream, policy.model)
-                    rewriting = Concise(rewriting, policy, writer if policy.mode == "two-stage" else None)
+                    rewriting = Concise(rewriting, policy, model_on(policy.upstream or route.upstream, policy.model))
             rewriting = Guard(AppendOnly(rewriting, direct, selection), direct)
         case _:
             rewriting = direct
-    return Route(route, backend, policies, rewriting, direct, route.model or served_model, profiles, served_model)
+    return Route(
+        route,
+        backend,
+        policies,
+        rewriting,
+        direct,
+        route.model or targets.fixed_model(route.upstream),
+        partial(targets.of, route.upstream),
+    )

@@ -51,3 +51,7 @@ def progress(job: str, total: int) -> Iterator[Callable[[], None]]:
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
+
+
+def dollars(amount: float | None) -> str:
+    return "n/a" if amount is None else f"{'-' * (amount < 0)}${abs(amount):,.{2 if abs(amount) >= 1 else 4}f}"

@@ -62,11 +62,11 @@ def test_a_waiting_hit_that_is_found_again_is_scored_again(agent, provider):
     assert "gamma" in shown(second) and re.search(r"shown earlier: r[\d.]+ gamma", third)
 
 
-def test_nothing_is_evicted_where_recall_cannot_work(proxy, provider):
+def test_where_recall_cannot_work_nothing_mentions_it(proxy, provider):
     agent = ChatAgent(proxy, n=2)
     agent.step(provider, search("delta beta"), results=[FIRST])
     agent.ask()
-    assert provider.last.seen.results == [FIRST]
+    assert "not shown" in provider.last.seen.text and "recall" not in provider.last.raw.decode()
 
 
 def test_each_query_of_a_call_has_its_own_batch(make_agent, proxy, provider):

@@ -1,18 +1,19 @@
 """What all dialects share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from gistline.adapters import sse
+from gistline.adapters.dialects.cache_marks import MARK_FIELDS, client_marks, write_mark
 from gistline.adapters.json_body import Draft, as_object, as_text, encode
 from gistline.policies.conversation import Conversation, Json, Message, Path, Result, Step, Text
 from gistline.policies.edits import Edits, HiddenTurn
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.upstream import Frame, ProxyError, Reply, Sampling, Splicer, Usage
+from gistline.policies.upstream import Frame, ProxyError, Reply, Sampling, Splicer
 
 SIGNED_LISTS = ("reasoning_details", "thinking_blocks")
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
 class ReplyReader(ABC):
@@ -31,7 +32,7 @@ class WireDialect(ABC):
     endpoint: ClassVar[str]
     """The path below /v1."""
     history_key: ClassVar[str]
-    text_types: ClassVar[Collection[str]] = ("text",)
+    text_types: ClassVar[Sequence[str]] = ("text",)
 
     @abstractmethod
     def read(self, body: Json) -> Conversation: ...
@@ -93,11 +94,16 @@ class WireDialect(ABC):
             draft.set(path, schema)
         for name, description, schema in edits.new_tools:
             draft.at(("tools",)).append(self.tool_definition(name, description, schema, body["tools"]))
+        if edits.cache_mark:
+            write_mark(draft, edits.cache_mark, self.history_key, self.text_types[0])
         if edits.before_turn or edits.instead_of_turn:
             self._insert_hidden_turns(draft.at((self.history_key,)), conversation.steps, edits)
         if edits.drop_thinking:
             self.drop_thinking(draft)
         return draft.body
+
+    def count_marks(self, body: Json) -> int:
+        return sum(1 for _ in client_marks(body))
 
     def drop_thinking(self, draft: Draft) -> None:
         draft.body[self.history_key] = list(filter(None, map(self.without_thinking, draft.body[self.history_key])))
@@ -146,7 +152,7 @@ class WireDialect(ABC):
 
     @staticmethod
     def without_cache_marks(part: Json) -> bytes:
-        return encode({key: value for key, value in part.items() if key not in _CACHE_MARKS})
+        return encode({key: value for key, value in part.items() if key not in MARK_FIELDS})
 
     def read_content(self, content: object, path: Path, as_one: bool) -> tuple[list[Text], bytes]:
         """The texts of a string or a list of parts, and its other parts. With `as_one` the texts are joined."""

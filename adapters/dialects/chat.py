@@ -19,9 +19,10 @@ from gistline.adapters.dialects.chat_stream import ChatSplicer, screen_content
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, without_none
 from gistline.policies.conversation import Call, Conversation, Json, Message, Path, Role, Step, Tool
 from gistline.policies.edits import HiddenTurn
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
 from gistline.policies.steps import split_steps
-from gistline.policies.upstream import Frame, Sampling, Splicer, Usage
+from gistline.policies.upstream import Frame, Sampling, Splicer
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant", "tool": "tool"}

@@ -3,7 +3,8 @@
 from gistline.adapters.dialects.base import SIGNED_LISTS, ReplyReader, add_to
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Call, Json
-from gistline.policies.upstream import Finish, Reply, Usage
+from gistline.policies.pricing import Usage
+from gistline.policies.upstream import Finish, Reply
 
 _FINISHES: dict[str, Finish] = {
     "length": "cut_off",
@@ -27,6 +28,10 @@ def read_chat_usage(usage: Json) -> Usage:
     # Gemini bills its thinking as output but counts it in the total alone.
     output = max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt)
     return Usage(max(0, prompt - read - write), read, write, output)
+
+
+def _reports_cache(usage: Json) -> bool:
+    return "prompt_cache_hit_tokens" in usage or "cached_tokens" in as_object(usage.get("prompt_tokens_details"))
 
 
 def add_chat_usage(usage: Json, extra: Usage) -> None:
@@ -124,7 +129,15 @@ class ChatReader(ReplyReader):
             message["tool_calls"] = self._calls
         reasoning = texts.get("reasoning_content") or texts.get("reasoning", "")
         usage = read_chat_usage(self._usage) if self._usage else None
-        return Reply(texts.get("content", ""), reasoning, calls, finish, usage, [message])
+        return Reply(
+            texts.get("content", ""),
+            reasoning,
+            calls,
+            finish,
+            usage,
+            [message],
+            reports_cache=_reports_cache(self._usage or {}),
+        )
 
 
 def join_name(name: str, piece: str) -> str:

@@ -6,8 +6,9 @@ from gistline.adapters import sse
 from gistline.adapters.dialects.chat_reply import CallSlots, add_chat_usage, join_name, read_chat_usage
 from gistline.adapters.json_body import as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Json
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.upstream import Frame, Usage
+from gistline.policies.upstream import Frame
 
 
 def screen_content(choice: Json, message: Json, screen: Screen, is_last: bool) -> bool:

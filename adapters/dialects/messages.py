@@ -20,9 +20,10 @@ from gistline.adapters.json_body import (
 )
 from gistline.policies.conversation import Call, Conversation, Json, Message, Path, Role, Step, Text, Tool
 from gistline.policies.edits import Clearing, Edits, HiddenTurn
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
 from gistline.policies.steps import split_steps
-from gistline.policies.upstream import Frame, ProxyError, Sampling, Splicer, Usage
+from gistline.policies.upstream import Frame, ProxyError, Sampling, Splicer
 
 _ROLES: dict[str, Role] = {"assistant": "assistant", "system": "system"}
 _THINKING = ("thinking", "redacted_thinking")

@@ -3,7 +3,8 @@
 from gistline.adapters.dialects.base import ReplyReader, add_to
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, parse_object
 from gistline.policies.conversation import Call, Json
-from gistline.policies.upstream import Finish, Reply, Usage
+from gistline.policies.pricing import Usage
+from gistline.policies.upstream import Finish, Reply
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "cut_off",
@@ -74,4 +75,6 @@ class MessagesReader(ReplyReader):
         text, reasoning = ("".join(as_text(block.get(key)) for block in blocks) for key in ("text", "thinking"))
         usage = read_messages_usage(self._counts) if self._counts else None
         items = [{"role": "assistant", "content": blocks}]
-        return Reply(text, reasoning, calls, self._finish, usage, items, self._cleared)
+        return Reply(
+            text, reasoning, calls, self._finish, usage, items, "cache_read_input_tokens" in self._counts, self._cleared
+        )

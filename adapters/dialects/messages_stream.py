@@ -6,8 +6,9 @@ from gistline.adapters import sse
 from gistline.adapters.dialects.messages_reply import add_messages_usage, latest_counts, read_messages_usage
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, parse_object
 from gistline.policies.conversation import Json
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.upstream import Frame, Usage
+from gistline.policies.upstream import Frame
 
 _DELTAS = {"text": ("text_delta", "text"), "tool_use": ("input_json_delta", "partial_json")}
 

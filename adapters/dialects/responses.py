@@ -10,9 +10,10 @@ from gistline.adapters.dialects.responses_stream import ResponsesSplicer, hide_a
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, without_none
 from gistline.policies.conversation import Call, Conversation, Json, Message, Role, Step, Text, Tool
 from gistline.policies.edits import HiddenTurn
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
 from gistline.policies.steps import split_steps
-from gistline.policies.upstream import Frame, ProxyError, Sampling, Splicer, Usage
+from gistline.policies.upstream import Frame, ProxyError, Sampling, Splicer
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation", "prompt", "background")

@@ -3,7 +3,8 @@
 from gistline.adapters.dialects.base import ReplyReader, add_to
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, without_none
 from gistline.policies.conversation import Call, Json
-from gistline.policies.upstream import Finish, Reply, Usage
+from gistline.policies.pricing import Usage
+from gistline.policies.upstream import Finish, Reply
 
 ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -63,4 +64,4 @@ class ResponsesReader(ReplyReader):
             if item.get("type") == "function_call"
         ]
         finish = "refused" if any(part.get("type") == "refusal" for part in parts) else self._finish
-        return Reply(text, reasoning, calls, finish, self._usage, self._items)
+        return Reply(text, reasoning, calls, finish, self._usage, self._items, reports_cache=True)

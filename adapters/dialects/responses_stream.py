@@ -10,8 +10,9 @@ from gistline.adapters import sse
 from gistline.adapters.dialects.responses_reply import ENDINGS, add_responses_usage, read_responses_usage
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Json
+from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.upstream import Frame, Usage
+from gistline.policies.upstream import Frame
 
 _TEXT, _ARGUMENTS = "response.output_text", "response.function_call_arguments"
 

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 from gistline.adapters import sse
 from gistline.adapters.dialects.base import WireDialect
-from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.local.chat_request import read_chat_request
 from gistline.adapters.local.chat_response import ChatResponse, Piece
 from gistline.adapters.local.engine import Engine
 from gistline.policies.conversation import Json
-from gistline.policies.upstream import Events, Head, ProxyError, Request
+from gistline.policies.upstream import Events, Head, Request
 
 if TYPE_CHECKING:
     from gistline.adapters.local.generation import Generator
@@ -31,9 +30,6 @@ class LocalUpstream:
         await self.engine.close()
 
     async def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
-        if dialect.name != CHAT.name:
-            message = f"Upstream `{self.name}` is a local model, which serves only /v1/chat/completions."
-            raise ProxyError(400, "unsupported_endpoint", message)
         chat = read_chat_request(body)
         response = ChatResponse(chat, chat.model or self.engine.options.model)
         loop = asyncio.get_running_loop()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from gistline.policies.memory import MOST_NOTES_PER_KEY, StoreError
+from gistline.policies.memory import MOST_NOTES_PER_KEY, Counts, StoreError
 
 T = TypeVar("T")
 
@@ -17,12 +17,18 @@ MIGRATIONS = [
         "CREATE TABLE notes (id INTEGER PRIMARY KEY, key BLOB NOT NULL, created INTEGER NOT NULL, value BLOB NOT NULL)",
         "CREATE INDEX notes_by_key ON notes (key)",
     ],
+    [
+        "CREATE TABLE counts (key BLOB, kind INTEGER, total INTEGER NOT NULL, created INTEGER NOT NULL, "
+        "PRIMARY KEY (key, kind)) WITHOUT ROWID",
+        "CREATE INDEX counts_by_age ON counts (created)",
+    ],
 ]
 _APPLICATION_ID = 0x47495354
 _LOCK_WAIT_SECONDS = 0.5
 _KEYS_PER_QUERY = 500
 _TRIM_EVERY_BYTES = 2**16
 _TRIM_BATCH = 200
+_COUNT_BYTES = 64
 
 
 class SqliteStore:
@@ -65,11 +71,27 @@ class SqliteStore:
                     f"WHERE (SELECT count(*) FROM notes WHERE key = ?1) < {MOST_NOTES_PER_KEY}",
                     [(key, int(time.time()), value) for key, value in rows],
                 )
-                self._written_since_trim += sum(len(value) for _, value in rows)
-                if self._written_since_trim > _TRIM_EVERY_BYTES:
-                    self._trim()
+                self._trim_after(sum(len(value) for _, value in rows))
 
         await self._run(insert)
+
+    async def counts(self, keys: Sequence[bytes]) -> Sequence[Counts]:
+        query = "SELECT kind, total FROM counts WHERE key = ?"
+        return await self._run(lambda: [dict(self._db.execute(query, (key,))) for key in keys])
+
+    async def count(self, additions: Mapping[bytes, Counts]) -> None:
+        now = int(time.time())
+        rows = [(key, kind, total, now) for key, counts in additions.items() for kind, total in counts.items()]
+
+        def add() -> None:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._db.executemany(
+                    "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET total = total + ?3", rows
+                )
+                self._trim_after(_COUNT_BYTES * len(rows))
+
+        await self._run(add)
 
     async def close(self) -> None:
         self._db.close()
@@ -105,13 +127,20 @@ class SqliteStore:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
 
+    def _trim_after(self, written: int) -> None:
+        self._written_since_trim += written
+        if self._written_since_trim > _TRIM_EVERY_BYTES:
+            self._trim()
+
     def _trim(self) -> None:
         """Deletes the oldest notes first. Their results then go upstream whole again."""
         self._written_since_trim = 0
         oldest = f"DELETE FROM notes WHERE id IN (SELECT id FROM notes ORDER BY id LIMIT {_TRIM_BATCH})"
         while self._db.execute(f"{oldest} AND created <= ?", (time.time() - self._max_age,)).rowcount:
             pass
+        aged = "DELETE FROM counts WHERE key IN (SELECT key FROM counts WHERE created <= ?)"  # a key's sums go together
+        self._db.execute(aged, (time.time() - self._max_age,))
         page_size = self._pragma("page_size")
         while (self._pragma("page_count") - self._pragma("freelist_count")) * page_size > self._max_bytes:
-            if not self._db.execute(oldest).rowcount:
+            if not self._db.execute(oldest).rowcount and not self._db.execute(aged, (time.time(),)).rowcount:
                 break

@@ -1,0 +1,109 @@
+"""Writes a result in fewer tokens and loses nothing: JSON without escapes and repeated keys, each passage once."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+SHORTEST_PASSAGE = 160
+_OPENING = 32
+_FEWEST_ROWS = 3
+_DEEPEST = 16
+_LONGEST_REMEMBERED = 100_000
+
+
+def passages(text: str) -> frozenset[str]:
+    """The long strings of a JSON result, or the long lines of any other."""
+    return _read(text)[1]
+
+
+def compact(text: str, shown: frozenset[str] = frozenset()) -> str:
+    """Each passage that is in `shown`, or earlier in the text, becomes a pointer to its opening words."""
+    return (_compact if len(text) <= _LONGEST_REMEMBERED else _compact.__wrapped__)(text, shown)
+
+
+@lru_cache(maxsize=1024)
+def _compact(text: str, shown: frozenset[str]) -> str:
+    seen, (value, _) = set(shown), _read(text)
+
+    def once(passage: str) -> str:
+        if len(passage) < SHORTEST_PASSAGE:
+            return passage
+        if passage in seen:
+            return f"(as above: {' '.join(passage[:_OPENING].split())}…)"
+        seen.add(passage)
+        return passage
+
+    if value is None:
+        written = "\n".join(map(once, text.split("\n")))
+    else:
+        written = msgspec.json.encode(_tabulated(value, once)).decode()
+    return written if len(written) < len(text) else text
+
+
+def _read(text: str) -> tuple[Any, frozenset[str]]:
+    return (_parse if len(text) <= _LONGEST_REMEMBERED else _parse.__wrapped__)(text)
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> tuple[Any, frozenset[str]]:
+    try:
+        value = _unwrapped(text, 0)
+        msgspec.json.encode(value)  # half a surrogate pair can be written only as its escape
+    except (ValueError, RecursionError):
+        value = text
+    pieces = text.split("\n") if type(value) is str else _strings(value)
+    return None if type(value) is str else value, frozenset(piece for piece in pieces if len(piece) >= SHORTEST_PASSAGE)
+
+
+def _unwrapped(value: Any, depth: int) -> Any:
+    """JSON inside a string is taken out of it. Numbers keep their spelling."""
+    if depth > _DEEPEST:
+        raise ValueError("too deep")
+    if type(value) is str and value.lstrip()[:1] in ("{", "[") and (depth == 0 or '"' in value):
+        try:
+            value = json.loads(value, parse_float=msgspec.Raw, parse_constant=msgspec.Raw, object_pairs_hook=_object)
+        except ValueError:
+            return value
+    if type(value) is dict:
+        return {key: _unwrapped(item, depth + 1) for key, item in value.items()}
+    return [_unwrapped(item, depth + 1) for item in value] if type(value) is list else value
+
+
+def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(members)) < len(members):
+        raise ValueError("a key is repeated")
+    return found
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    elif type(value) in (dict, list):
+        for item in value.values() if type(value) is dict else value:
+            yield from _strings(item)
+
+
+def _tabulated(value: Any, once: Callable[[str], str]) -> Any:
+    if type(value) is dict:
+        return {key: _tabulated(item, once) for key, item in value.items()}
+    if type(value) is not list:
+        return once(value) if type(value) is str else value
+    if len(value) >= _FEWEST_ROWS and all(type(item) is dict and item for item in value):
+        columns, *others = ([name for name, _ in _cells(item)] for item in value)
+        if all(other == columns for other in others) and len(set(columns)) == len(columns):
+            return {
+                "columns": columns,
+                "rows": [[_tabulated(cell, once) for _, cell in _cells(item)] for item in value],
+            }
+    return [_tabulated(item, once) for item in value]
+
+
+def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in item.items():
+        if type(value) is dict and value:
+            yield from _cells(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

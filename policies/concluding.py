@@ -1,0 +1,93 @@
+"""Gets a step's conclusion, from the model's own reply or from a writer, checks it and files it."""
+
+import asyncio
+
+import msgspec
+
+from gistline.policies import conclusions
+from gistline.policies.conversation import Call, Result, Step
+from gistline.policies.memory import Signature
+from gistline.policies.stubs import write_stubs
+from gistline.policies.upstream import Answer, Finish, Model, ProxyError, Request
+
+NAME = "concise"
+_WRITER_WINDOW = 8
+
+
+class Note(msgspec.Struct, array_like=True):
+    conclusion: str
+    fault: str
+    stubs: dict[str, str]
+    fused: bool
+
+
+def keep_conclusion(request: Request, results: list[Result], answer: Answer) -> None:
+    screen = answer.screen
+    if not (results or answer.recalled_chars):
+        return
+    calls = screen.shown_calls
+    if request.carrier and request.carrier.functions and not calls:
+        return  # a final answer has no call to carry one
+    distinct = dict.fromkeys(text.strip() for text in screen.conclusions)
+    conclusion = " ".join(filter(None, distinct)) if distinct else None
+    finish = "cut_off" if screen.conclusion_is_broken else answer.reply.finish
+    note = _checked(request, results, conclusion, finish, calls, answer.recalled_chars, fused=True)
+    request.memory.add(NAME, request.conversation.current, note, Signature.of(screen.shown_text, calls))
+
+
+async def write_missing(request: Request, writer: Model, prose: dict[Step, list[Result]]) -> None:
+    """Two-stage mode writes a conclusion only once the run has gone on, so none is paid for in vain."""
+    notes = await request.memory.load(NAME, Note)
+    read = [step for step in prose if step.turn]
+    missing = [step for step in read[-_WRITER_WINDOW:] if step not in notes]
+    earlier = [notes[step].conclusion for step in read if step in notes and not notes[step].fault]
+
+    async def write(step: Step) -> None:
+        results = prose[step]
+        prompt = conclusions.writer_prompt(
+            request.conversation.task, earlier, [(result.call, request.shown(result)) for result in results]
+        )
+        try:
+            reply = await writer.complete(request, prompt, conclusions.WRITER_SAMPLING)
+            text, finish = conclusions.without_thinking(reply.text), reply.finish
+        except ProxyError as error:
+            request.note(NAME, "writer_failed", error.code)
+            if (error.status == 429 or error.status >= 500) and not request.profile.binds_thinking:
+                return  # the next request tries again
+            text, finish = "", "failed"
+        request.memory.add(NAME, step, _checked(request, results, text, finish, [], 0, fused=False))
+
+    if missing and not request.preview:
+        await asyncio.gather(*map(write, missing))
+        await request.memory.settle()
+
+
+def why_unconcluded(step: Step, note: Note | None) -> str:
+    if not step.turn:
+        return "unread"
+    return "" if note and not note.fault else f"conclusion_{note.fault if note else 'missing'}"
+
+
+def _checked(
+    request: Request,
+    results: list[Result],
+    conclusion: str | None,
+    finish: Finish,
+    calls: list[Call],
+    recalled_chars: int,
+    fused: bool,
+) -> Note:
+    conversation = request.conversation
+    replaced = recalled_chars + sum(len(request.shown(result)) for result in results)
+    queries = [value for call in (*calls, *(result.call for result in results)) for value in call.string_values]
+    if request.searcher:  # the conclusion stays in any case, and a short result must not hold up the clearing
+        replaced += len(conclusion or "") + 1
+    fault = conclusions.fault(conclusion, finish, replaced, [conversation.task, *queries])
+    stubs = {}
+    if conclusion and not fault and not request.searcher:
+        prompt = "" if conversation.tools else "\n".join(message.text for message in conversation.steps[0].inputs)
+        stubs = write_stubs(results, conclusion, conversation.tools, prompt)
+        if len(conclusion) + sum(len(stubs[result.id]) for result in results) >= replaced:
+            fault = "not_shorter"
+    request.note(NAME, "conclusion", fault or "usable")
+    return Note("", fault, {}, fused) if fault else Note(conclusion or "", "", stubs, fused)

@@ -1,0 +1,71 @@
+"""Keeps each result's compact form the same from turn to turn, and each passage that it points to in the prompt."""
+
+from collections.abc import Collection, Iterable
+
+from gistline.policies.compaction import compact, passages
+from gistline.policies.conversation import Result, Step, estimate
+from gistline.policies.upstream import Request
+
+NAME = "compact"
+Note = list[str]
+"""The ids of the earlier results that a step's results point to."""
+
+
+class FirstRead:
+    def __init__(self, request: Request, prose: dict[Step, list[Result]]) -> None:
+        self._request, self._prose = request, prose
+        self._given = {result: request.shown(result) for results in prose.values() for result in results}
+        self._sources: dict[Step, list[Result]] = {}
+
+    async def load(self) -> None:
+        """A step with no note was first sent as it is, and stays so."""
+        earlier: dict[str, list[Result]] = {}
+        notes = await self._request.memory.load(NAME, Note)
+        for step, results in self._prose.items():
+            if step in notes:
+                self._sources[step] = [source for name in notes[step] for source in earlier.get(name, ())]
+            for result in results:
+                earlier.setdefault(result.id, []).append(result)
+
+    def free_to_fold(self, steps: Collection[Step]) -> set[Step]:
+        """Those of the steps that no step which stays points to."""
+        free, pinned = set(), set[Result]()
+        for step in reversed(self._prose):
+            if step in steps and pinned.isdisjoint(self._prose[step]):
+                free.add(step)
+            else:
+                pinned.update(self._sources.get(step, ()))
+        return free | {step for step in steps if step not in self._prose}
+
+    def repeated(self, results: Iterable[Result]) -> float:
+        """The tokens of the newest results that those results hold too."""
+        own = self._passages(self._prose.get(self._request.conversation.current, ()))
+        return sum(map(estimate, own & self._passages(results))) if own else 0
+
+    def size(self, result: Result) -> float:
+        return estimate(compact(self._given[result]))
+
+    def write(self, folded: Collection[Result], not_sources: Collection[Result]) -> None:
+        request = self._request
+        current = request.conversation.current
+        is_new = current in self._prose and current not in self._sources
+        if is_new:
+            own = self._passages(self._prose[current])
+            read = (result for step in self._prose if step.turn for result in self._prose[step])
+            usable = (result for result in read if result not in folded and result not in not_sources)
+            self._sources[current] = [result for result in usable if own & passages(self._given[result])]
+        for step, sources in self._sources.items():
+            shown = self._passages(source for source in sources if source not in folded)
+            for result in self._prose[step]:
+                if result in folded:
+                    continue
+                given = self._given[result]
+                if (text := compact(given, shown & passages(given))) != given:
+                    request.edits.results[result] = text
+                    request.note(NAME, "compacted", result=result)
+                shown |= passages(given)
+        if is_new and any(request.shown(result) != self._given[result] for result in self._prose[current]):
+            request.memory.add(NAME, current, [source.id for source in self._sources[current]])
+
+    def _passages(self, results: Iterable[Result]) -> frozenset[str]:
+        return frozenset().union(*(passages(self._given[result]) for result in results))
