@@ -14,6 +14,7 @@ from gistline.adapters.text_files import InputError, read_records
 from gistline.policies.argument_stripper import with_member
 from gistline.policies.conversation import Conversation, Json, Message
 from gistline.policies.pricing import Usage
+from gistline.policies.text_protocol import find_action
 from gistline.policies.upstream import Events, Head, ProxyError, Request
 
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
@@ -118,7 +119,7 @@ class Playback:
         if request.auxiliary:
             return {"role": "assistant", "content": conclusion}
         text, calls = self.turn.text, []
-        if carrier and not carrier.functions:
+        if carrier and not carrier.functions and find_action(text):
             text = f"<{carrier.name}>{conclusion}</{carrier.name}>{text}"
         for call in self.turn.calls:
             arguments, parsed = call.arguments, parse_object(call.arguments.encode())

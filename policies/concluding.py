@@ -8,6 +8,7 @@ from gistline.policies import conclusions
 from gistline.policies.conversation import Call, Result, Step
 from gistline.policies.memory import Signature
 from gistline.policies.stubs import write_stubs
+from gistline.policies.text_protocol import find_action
 from gistline.policies.upstream import Answer, Finish, Model, ProxyError, Request
 
 NAME = "concise"
@@ -26,8 +27,8 @@ def keep_conclusion(request: Request, results: list[Result], answer: Answer) -> 
     if not (results or answer.recalled_chars):
         return
     calls = screen.shown_calls
-    if request.carrier and request.carrier.functions and not calls:
-        return  # a final answer has no call to carry one
+    if not (calls or screen.conclusions or screen.conclusion_is_broken or find_action(screen.shown_text)):
+        return  # a final answer carries none
     distinct = dict.fromkeys(text.strip() for text in screen.conclusions)
     conclusion = " ".join(filter(None, distinct)) if distinct else None
     finish = "cut_off" if screen.conclusion_is_broken else answer.reply.finish

@@ -35,7 +35,7 @@ def short_description(tool_name: str) -> str:
 
 def tag_instruction(tag: str) -> str:
     return (
-        f"Search results are dropped once you reply. From now on, start each reply with <{tag}>…</{tag}>. "
+        f"Search results are dropped once you reply. Start each reply but your final answer with <{tag}>…</{tag}>. "
         f"{_WHAT_TO_WRITE} Then continue in the usual format."
     )
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from math import exp, log
+from operator import mul
 
 from gistline.policies.steps import digest
 from gistline.policies.upstream import Request
@@ -15,7 +17,7 @@ HORIZON = 40
 _LAST_COUNTED_TURN = 200
 _TAIL = 1.75
 """With nothing learnt, the chance that a run at turn t reaches turn u is (t / u) to this power."""
-_PRIOR_RUNS = 4
+_PRIOR_RUNS, _PRIOR_STEPS = 3, 0.7
 _PRIOR_TOKENS = 2000
 _PRIOR_CACHED_TOKENS = 20_000
 _PRIOR_FOLDS, _PRIOR_LAG = 2, 50
@@ -34,12 +36,17 @@ class Experience:
     @cached_property
     def survival(self) -> list[float]:
         """The chance of at least 0, 1, 2… further requests."""
-        chances = [1.0]
-        for turn in range(self.turn, self.turn + HORIZON):
-            reached = self.runs.get(turn, 0) if turn < _LAST_COUNTED_TURN else 0
-            went_on = min(reached, self.runs.get(turn + 1, 0))
-            prior = (turn / (turn + 1)) ** _TAIL
-            chances.append(chances[-1] * (went_on + _PRIOR_RUNS * prior) / (reached + _PRIOR_RUNS))
+        turns = range(self.turn, self.turn + HORIZON)
+        reached = [self.runs.get(turn, 0) if turn < _LAST_COUNTED_TURN else 0 for turn in turns]
+        ended = [max(0, runs - self.runs.get(turn + 1, 0)) for turn, runs in zip(turns, reached, strict=True)]
+        steps = [log((turn + 1) / turn) for turn in turns]
+        ends_left, steps_left = sum(ended), sum(map(mul, reached, steps))
+        chances, tail = [1.0], _TAIL
+        for runs, ends, step in zip(reached, ended, steps, strict=True):
+            if runs:  # few runs get this far, so the tail is fitted to all of them, and kept beyond the longest
+                tail = (ends_left + _PRIOR_STEPS * tail) / (steps_left + _PRIOR_STEPS)
+                ends_left, steps_left = ends_left - ends, steps_left - runs * step
+            chances.append(chances[-1] * (runs - ends + _PRIOR_RUNS * exp(-tail * step)) / (runs + _PRIOR_RUNS))
         return chances
 
     def per_turn(self, kind: int, own_total: float) -> float:

@@ -168,8 +168,7 @@ class Governor:
                 new * (0.5 if ballast > 0 else 1) - has_prose * kept
             ) + reached * size * unwritten * (ballast <= 0)
             ballast -= size
-            is_written = goes_on if conversation.tools else reached  # a tag opens the final answer too
-            cost += has_prose * (is_written * _CONCLUSION * price.output + goes_on * (kept + lag) * (write - read))
+            cost += goes_on * has_prose * (_CONCLUSION * price.output + (kept + lag) * (write - read))
             cost += goes_on * (size * writer_price + (1 - has_prose) * _EMPTY_CONCLUSION * (price.output + write))
             cost += reached * repeated * write * bool(ahead)  # a repeat of a folded passage must be sent again
             later -= goes_on

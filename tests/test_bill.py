@@ -122,7 +122,7 @@ def test_it_folds_regardless_with_no_price_when_told_to_or_near_the_window(start
 def test_it_learns_across_credentials_that_runs_are_short(start, provider):
     proxy = start(one_route(provider, "auto", prices={"test-model": CACHED}))
     for number in range(20):
-        run(ChatAgent(proxy, key=f"sk-{number}"), provider, [12])
+        run(ChatAgent(proxy, key=f"sk-{number}"), provider, [25])
     first, *_, last = (decisions(record) for record in proxy.audit(40)[1::2])
     assert (first, last) == ([("started", "pays")], [("not_asked", "would_not_pay")])
 
