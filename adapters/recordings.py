@@ -11,10 +11,9 @@ from gistline.adapters.dialects.cache_marks import client_marks
 from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.json_body import parse_object
 from gistline.adapters.text_files import InputError, read_records
-from gistline.policies.argument_stripper import with_member
 from gistline.policies.conversation import Conversation, Json, Message
 from gistline.policies.pricing import Usage
-from gistline.policies.text_protocol import find_action
+from gistline.policies.rehearsal import with_conclusion
 from gistline.policies.upstream import Events, Head, ProxyError, Request
 
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
@@ -115,15 +114,11 @@ class Playback:
         pass
 
     def _message(self, request: Request) -> Json:
-        carrier, conclusion = request.carrier, self.conclusion
         if request.auxiliary:
-            return {"role": "assistant", "content": conclusion}
-        text, calls = self.turn.text, []
-        if carrier and not carrier.functions and find_action(text):
-            text = f"<{carrier.name}>{conclusion}</{carrier.name}>{text}"
-        for call in self.turn.calls:
-            arguments, parsed = call.arguments, parse_object(call.arguments.encode())
-            if carrier and call.name in carrier.functions and parsed is not None:
-                arguments, conclusion = with_member(arguments, carrier.name, conclusion), ""
-            calls.append({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
-        return {"role": "assistant", "content": text, "tool_calls": calls}
+            return {"role": "assistant", "content": self.conclusion}
+        text, calls = with_conclusion(self.turn.text, self.turn.calls, request.carrier, self.conclusion)
+        wire_calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in calls
+        ]
+        return {"role": "assistant", "content": text, "tool_calls": wire_calls}

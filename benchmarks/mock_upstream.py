@@ -6,7 +6,7 @@ import sys
 from aiohttp import web
 
 from gistline.policies.argument_stripper import with_member
-from gistline.proxy.replay import STAND_IN
+from gistline.policies.rehearsal import STAND_IN
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
 ENVELOPE = {"id": "chatcmpl-1", "created": 1, "model": "bench"}

@@ -1,5 +1,6 @@
 """The proxied APIs, and the preview of what they would send."""
 
+import time
 from contextlib import aclosing
 
 from gistline.adapters.json_body import encode, parse_request
@@ -7,11 +8,17 @@ from gistline.policies.upstream import Head, ProxyError, Request, Upstream
 from gistline.proxy.access import Caller
 from gistline.proxy.audit import describe_decisions
 from gistline.proxy.endpoint import JSON_HEADERS, Connection, Endpoint
+from gistline.proxy.shadow import arm_of, estimate
 
 
 class Completions(Endpoint):
     async def handle(self, connection: Connection, caller: Caller) -> None:
         request, upstream = await self.read(connection, caller)
+        entry = connection.entry
+        route = self.gateway.routes.named(entry.route or "")
+        if upstream is route.rewriting and (arm := arm_of(route.config, request)) != "live":
+            entry.arm, upstream = arm, route.direct
+            request.note("proxy", "sent_unedited", arm)
         head, whole = None, b""
         async with connection.while_connected(), aclosing(upstream.send(request)) as events:
             async for event in events:
@@ -35,6 +42,9 @@ class Completions(Endpoint):
             (calls := request.journal.calls) and not calls[-1].request.auxiliary and calls[-1].reply.finish == "failed"
         ):
             connection.entry.error = "unfinished_reply"
+        elif entry.arm == "shadow":
+            entry.replied = time.time()
+            entry.estimate = await estimate(route, request)
 
     async def read(self, connection: Connection, caller: Caller) -> tuple[Request, Upstream]:
         gateway, entry = self.gateway, connection.entry

@@ -17,6 +17,7 @@ from gistline.policies.options import LocalPath, Options, Strings, as_list, misp
 from gistline.policies.pricing import Price
 from gistline.policies.qrae import BM25, QraeOptions
 from gistline.policies.thinkqe import ThinkQeOptions
+from gistline.proxy.audit_config import AuditConfig
 
 _DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
@@ -114,6 +115,8 @@ class RouteConfig(Options):
     policy: Annotated[tuple[PolicyConfig, ...], BeforeValidator(as_list)] = Field(
         (Auto(),), min_length=1, description="A name, a mapping with `type` and options, or a list applied in order."
     )
+    shadow: float = Field(0, ge=0, le=1, description="`true`, or the share of conversations that are only estimated.")
+    control: float = Field(0, ge=0, le=1, description="The share of conversations that go unchanged, for comparison.")
 
     @field_validator("name")
     @classmethod
@@ -127,6 +130,10 @@ class RouteConfig(Options):
         kinds = [policy.type for policy in self.policy]
         if len(kinds) > 1 and (len(set(kinds)) < len(kinds) or {"auto", "passthrough", "thinkqe"} & set(kinds)):
             raise misplaced("a list may hold only `qrae` and `concise`, each once", "policy")
+        if self.shadow + self.control > 1:
+            raise misplaced("`shadow` and `control` may add up to 1 at most", "control")
+        if (self.shadow or self.control) and {"passthrough", "thinkqe"} & set(kinds):
+            raise misplaced(f"has no meaning under `{kinds[0]}`", "shadow" if self.shadow else "control")
         return self
 
 
@@ -134,11 +141,6 @@ class StateConfig(Options):
     path: LocalPath = Field(default_factory=lambda: state_folder() / "state.db", description="The SQLite file.")
     max_age_days: float = Field(14, gt=0, description="Older notes are deleted.")
     max_megabytes: float = Field(512, gt=0, description="Past this size the oldest notes are deleted.")
-
-
-class AuditConfig(Options):
-    path: LocalPath = Field(default_factory=lambda: state_folder() / "audit.jsonl", description="The log.")
-    bodies: bool = Field(False, description="Also log each request as received and as sent.")
 
 
 class Limits(Options):

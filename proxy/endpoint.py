@@ -99,7 +99,7 @@ class Connection:
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         entry = self.entry
-        values = {"request-id": entry.request_id, "route": entry.route, "policy": entry.policy}
+        values = {"request-id": entry.request_id, "route": entry.route, "policy": entry.policy, "arm": entry.arm}
         if entry.request:
             actions = Counter(decision.action for decision in entry.request.journal.decisions)
             values["actions"] = ", ".join(f"{action}={count}" for action, count in actions.items()) or "none"

@@ -16,16 +16,12 @@ from gistline.policies.concise import ConciseOptions
 from gistline.policies.conclusions import writer_prompt
 from gistline.policies.conversation import Step
 from gistline.policies.recall import recall_channel
+from gistline.policies.rehearsal import STAND_IN
 from gistline.policies.upstream import Request
 from gistline.proxy.config import Config
 from gistline.proxy.retention import retention
 from gistline.proxy.routes import Routes
 
-STAND_IN = (
-    "Stand-in: the results name the person, the place and the year that the question asks about, and two "
-    "of the sources agree on all three. One further detail is still unconfirmed, so the next search should look for "
-    "it in another source before a final answer is given."
-)
 Writer = Callable[[Request, str], Awaitable[str]]
 
 

@@ -20,8 +20,9 @@ from gistline.policies.options import suggestion
 from gistline.policies.prose import Selection
 from gistline.policies.qrae import Qrae, QraeOptions
 from gistline.policies.recall import Recall
+from gistline.policies.rehearsal import Rehearsal, StandInWriter
 from gistline.policies.thinkqe import ThinkQe, ThinkQeOptions
-from gistline.policies.upstream import ProxyError, Request, Target, Upstream
+from gistline.policies.upstream import Model, ProxyError, Reply, Request, Target, Upstream
 from gistline.proxy.config import Auto, Config, PolicyConfig, RouteConfig
 from gistline.proxy.resources import Resources
 from gistline.proxy.targets import Targets
@@ -37,6 +38,8 @@ class Route:
     policies: list[PolicyConfig]
     rewriting: Upstream
     direct: Upstream
+    rehearsal: Callable[[Reply], Upstream]
+    """The policies, over a reply that the model has already given."""
     model: str | None
     """For requests that name none."""
     target: Callable[[str], Target]
@@ -118,28 +121,27 @@ def _build_route(route: RouteConfig, config: Config, resources: Resources, targe
     def model_on(name: str, model: str | None = None) -> PromptModel:
         return PromptModel(resources.backend(name), model, name == route.upstream, partial(targets.of, name))
 
-    direct: Upstream = Metered(backend)
-    match policies[0]:
-        case ThinkQeOptions() as options:
-            retriever = resources.retriever(options.corpus) if options.corpus else None
-            rewriting: Upstream = ThinkQe(options, model_on(route.upstream), retriever, tokens.cut)
-        case Selection() as selection:
-            direct = ThinkingFallback(direct)
-            rewriting = Recall(direct)
-            for policy in reversed(policies):
-                if isinstance(policy, QraeOptions):
-                    rewriting = Qrae(rewriting, policy, resources.scorer(policy.scorer or route.upstream, policy))
-                elif isinstance(policy, ConciseOptions):
-                    rewriting = Concise(rewriting, policy, model_on(policy.upstream or route.upstream, policy.model))
-            rewriting = Guard(AppendOnly(rewriting, direct, selection), direct)
-        case _:
-            rewriting = direct
-    return Route(
-        route,
-        backend,
-        policies,
-        rewriting,
-        direct,
-        route.model or targets.fixed_model(route.upstream),
-        partial(targets.of, route.upstream),
-    )
+    def guarded(innermost: Upstream, direct: Upstream, writer: Callable[[Model], Model]) -> Upstream:
+        stack, selections = innermost, [policy for policy in policies if isinstance(policy, Selection)]
+        for policy in reversed(selections):
+            if isinstance(policy, QraeOptions):
+                stack = Qrae(stack, policy, resources.scorer(policy.scorer or route.upstream, policy))
+            else:
+                stack = Concise(stack, policy, writer(model_on(policy.upstream or route.upstream, policy.model)))
+        return Guard(AppendOnly(stack, direct, selections[0]), direct)
+
+    def rehearsal(reply: Reply) -> Upstream:
+        writer = partial(StandInWriter, count=tokens.count)
+        return guarded(Rehearsal(Recall(metered), reply), Rehearsal(metered, reply), writer)
+
+    metered = Metered(backend)
+    direct: Upstream = metered
+    rewriting: Upstream = metered
+    if isinstance(options := policies[0], ThinkQeOptions):
+        retriever = resources.retriever(options.corpus) if options.corpus else None
+        rewriting = ThinkQe(options, model_on(route.upstream), retriever, tokens.cut)
+    elif isinstance(options, Selection):
+        direct = ThinkingFallback(metered)
+        rewriting = guarded(Recall(direct), direct, lambda model: model)
+    model, target = route.model or targets.fixed_model(route.upstream), partial(targets.of, route.upstream)
+    return Route(route, backend, policies, rewriting, direct, rehearsal, model, target)
