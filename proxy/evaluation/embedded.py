@@ -15,7 +15,8 @@ import uvicorn
 from gistline.adapters.text_files import read_records
 from gistline.policies.conversation import Json
 from gistline.proxy.app import create_app
-from gistline.proxy.config import AuditConfig, Config, StateConfig
+from gistline.proxy.audit_config import AuditConfig
+from gistline.proxy.config import Config, StateConfig
 
 
 class _Server(uvicorn.Server):
@@ -42,9 +43,12 @@ class EmbeddedProxy:
 async def embedded_proxy(config: Config) -> AsyncIterator[EmbeddedProxy]:
     """With a state and an audit log of its own, so that the user's are neither read nor changed."""
     client_key = token_hex()
+    routes = tuple(route.model_copy(update={"client_keys": (), "shadow": 0, "control": 0}) for route in config.routes)
     with TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         state, audit = StateConfig(path=Path(folder, "state.db")), AuditConfig(path=Path(folder, "audit.jsonl"))
-        app = create_app(config.model_copy(update={"state": state, "audit": audit, "client_keys": (client_key,)}))
+        app = create_app(
+            config.model_copy(update={"state": state, "audit": audit, "client_keys": (client_key,), "routes": routes})
+        )
         server = _Server(uvicorn.Config(app, log_config=None, ws="none"))
         serving = asyncio.create_task(server.serve([listener]))
         origin, headers = f"http://127.0.0.1:{listener.getsockname()[1]}", {"x-gistline-key": client_key}
