@@ -1,11 +1,11 @@
-# Every target sets up what it needs, in .venv or .venv-clients.
+# Every target sets up what it needs, in .venv, .venv-clients or .venv-peers.
 PYTHON ?= python3
 BIN := .venv/bin
 
 # The release that the tests and benchmarks ran on.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo run test test-clients lint
+.PHONY: demo run test test-clients bench-peers lint
 
 demo: .venv/local.stamp
 	$(BIN)/gistline demo $(ARGS)
@@ -19,6 +19,10 @@ test: .venv/dev.stamp
 # Real frameworks against a scripted model. Needs Node.
 test-clients: .venv-clients/stamp tests/clients/node_modules
 	.venv-clients/bin/pytest -q tests/clients/scenarios.py $(ARGS)
+
+# DATA is a folder with conclusions.jsonl and traces/.
+bench-peers: .venv-peers/stamp
+	.venv-peers/bin/python -m benchmarks.peers $(DATA) $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -44,6 +48,11 @@ $(BIN)/python:
 .venv-clients/stamp: pyproject.toml tests/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/python -m pip install -q -e . -r tests/clients/requirements.txt
+	touch $@
+
+.venv-peers/stamp: pyproject.toml benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install -q '$(TORCH)' -e . -r benchmarks/peers/requirements.txt
 	touch $@
 
 tests/clients/node_modules: tests/clients/package.json

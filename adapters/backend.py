@@ -13,7 +13,7 @@ from gistline.adapters.json_body import as_object, as_text
 from gistline.adapters.prices import is_listed_as_reasoning
 from gistline.policies.conversation import Json
 from gistline.policies.edits import Edits
-from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, Sampling, Target, UpstreamCall
+from gistline.policies.upstream import Events, Head, ProxyError, Reply, Request, Sampling, Target, UpstreamCall, compute
 
 
 class Backend(Protocol):
@@ -25,6 +25,10 @@ class Backend(Protocol):
     async def close(self) -> None: ...
 
 
+def _is_error(data: Json) -> bool:
+    return bool(data.get("error")) or data.get("object") == "error" or data.get("type") in ("error", "response.failed")
+
+
 class Metered:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -32,27 +36,32 @@ class Metered:
     async def send(self, request: Request) -> Events:
         dialect = request.dialect
         assert isinstance(dialect, WireDialect)
-        call = UpstreamCall(request, request.wire_body())
+        call = UpstreamCall(request, await compute(request.size, request.wire_body))
         request.journal.calls.append(call)
         if request.preview:
             return
         if request.edits.clearing or request.edits.drop_thinking:
             request = replace(request, headers=dialect.headers_for(request.headers, request.edits))
-        reader, ended = dialect.reader(), False
+        reader, ended, streamed, has_error = dialect.reader(), False, False, False
         try:
             async with aclosing(self._backend.respond(request, dialect, call.body)) as events:
                 async for event in events:
                     if isinstance(event, Head):
-                        call.status = event.status
+                        call.status, streamed = event.status, event.streamed
                     elif isinstance(event, list) and call.status == 200:
                         for frame in event:
                             if frame.data:
                                 reader.feed(frame.data)
+                                has_error = has_error or _is_error(frame.data)
                             else:
                                 ended = ended or b"[DONE]" in frame.raw
                     yield event
         finally:
             call.reply = reader.reply(ended)  # a cancelled call is billed too
+        if call.status == 200 and not (reader.is_over or ended or has_error):
+            # Relayed as it is, this would pass for a whole reply.
+            what = "ended its stream before the reply was finished" if streamed else "answered 200 with no reply"
+            raise ProxyError(502, "bad_upstream_response", f"Upstream `{self._backend.name}` {what}.")
         yield call.reply
 
 

@@ -12,7 +12,7 @@ from gistline.adapters import json_body
 from gistline.adapters.dialects.base import WireDialect
 from gistline.adapters.sse import LONGEST_FRAME, FrameParser
 from gistline.policies.conversation import Json
-from gistline.policies.upstream import Events, Frame, Head, ProxyError, Request
+from gistline.policies.upstream import Events, Frame, Head, ProxyError, Request, compute
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _HOP_BY_HOP = frozenset(
@@ -62,7 +62,9 @@ class HttpUpstream:
 
     async def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
         self.require(dialect)
-        raw = request.raw if body is request.body and request.raw else json_body.encode(body)
+        raw = (
+            request.raw if body is request.body and request.raw else await compute(request.size, json_body.encode, body)
+        )
         headers = {**request.headers, "content-type": "application/json"}
         async with self.open("POST", dialect.endpoint, request.query, headers, raw) as (head, content):
             if (

@@ -9,6 +9,7 @@ from gistline.policies.conversation import Json, Path
 from gistline.policies.upstream import ProxyError
 
 MAX_DEPTH = 128
+MAX_VALUES = 4_000_000
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -35,6 +36,9 @@ def parse_object(raw: bytes) -> Json | None:
 
 def parse_request(raw: bytes) -> Json:
     too_deep = ProxyError(400, "too_deep", f"The request body is nested more than {MAX_DEPTH} levels deep.")
+    # Parsed, a small value takes twenty times its bytes. Commas and brackets within strings are counted too.
+    if len(raw) > MAX_VALUES and raw.count(b",") + raw.count(b"{") > MAX_VALUES:
+        raise ProxyError(413, "too_many_values", f"The request body has more than {MAX_VALUES:,} values.")
     try:
         body = _load(raw)
     except RecursionError:

@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any
 
 import msgspec
+
+from gistline.policies.text_cache import cached_by_text
 
 SHORTEST_PASSAGE = 160
 _OPENING = 32
 _FEWEST_ROWS = 3
 _DEEPEST = 16
-_LONGEST_REMEMBERED = 100_000
+_LONGEST_JSON = 2_000_000  # parsing more would hold up other requests
 
 
 def passages(text: str) -> frozenset[str]:
@@ -21,10 +22,10 @@ def passages(text: str) -> frozenset[str]:
 
 def compact(text: str, shown: frozenset[str] = frozenset()) -> str:
     """Each passage that is in `shown`, or earlier in the text, becomes a pointer to its opening words."""
-    return (_compact if len(text) <= _LONGEST_REMEMBERED else _compact.__wrapped__)(text, shown)
+    return _compact(text, shown)
 
 
-@lru_cache(maxsize=1024)
+@cached_by_text
 def _compact(text: str, shown: frozenset[str]) -> str:
     seen, (value, _) = set(shown), _read(text)
 
@@ -43,15 +44,11 @@ def _compact(text: str, shown: frozenset[str]) -> str:
     return written if len(written) < len(text) else text
 
 
+@cached_by_text
 def _read(text: str) -> tuple[Any, frozenset[str]]:
-    return (_parse if len(text) <= _LONGEST_REMEMBERED else _parse.__wrapped__)(text)
-
-
-@lru_cache(maxsize=1024)
-def _parse(text: str) -> tuple[Any, frozenset[str]]:
     try:
-        value = _unwrapped(text, 0)
-        msgspec.json.encode(value)  # half a surrogate pair can be written only as its escape
+        value = _unwrapped(text, 0) if len(text) <= _LONGEST_JSON else text
+        msgspec.json.encode(None if value is text else value)  # half a surrogate pair can be written only as its escape
     except (ValueError, RecursionError):
         value = text
     pieces = text.split("\n") if type(value) is str else _strings(value)

@@ -15,7 +15,7 @@ from gistline.policies.governor import Governor
 from gistline.policies.options import misplaced
 from gistline.policies.prose import Selection
 from gistline.policies.server_clearing import clear_on_the_server
-from gistline.policies.upstream import Answer, Events, Model, Request, Upstream
+from gistline.policies.upstream import Answer, Events, Model, Request, Upstream, compute
 
 
 class ConciseOptions(Selection):
@@ -45,12 +45,12 @@ class Concise:
         self._upstream, self._options, self._model = upstream, options, model
 
     async def send(self, request: Request) -> Events:
-        rewrite = _Rewrite(request, self._options, self._model)
+        rewrite = await compute(request.size, _Rewrite, request, self._options, self._model)
         await rewrite.run()
         async with aclosing(self._upstream.send(request)) as events:
             async for event in events:
                 if isinstance(event, Answer) and request.carrier:
-                    keep_conclusion(request, rewrite.awaiting_conclusion, event)
+                    await compute(request.size, keep_conclusion, request, rewrite.awaiting_conclusion, event)
                 yield event
         if rewrite.governor:
             await rewrite.governor.learn()
@@ -75,7 +75,9 @@ class _Rewrite:
         since: Step | None = request.conversation.steps[0]
         if self.governor:
             await self.governor.load()
-            since = self.governor.asking_since(0 if self._is_fused else self._model.input_price(request))
+            since = await compute(
+                request.size, self.governor.asking_since, 0 if self._is_fused else self._model.input_price(request)
+            )
         folded, waiting = set[Result](), set[Result]()
         if since is None:
             for result in (result for results in prose.values() for result in results):
@@ -91,7 +93,7 @@ class _Rewrite:
         if will_fold and request.can_mark and (self.governor is None or self.governor.expects_to_fold_at_once()):
             mark_before_newest_results(request)
         if options.compact:
-            self._reading.write(folded, not_sources=waiting)
+            await compute(request.size, self._reading.write, folded, waiting)
         if self.governor:
             self.governor.remember()
         if not request.preview:
@@ -116,7 +118,9 @@ class _Rewrite:
             bound = [step for step in steps if step.turn and (step.turn.signed or options.keep_last)]
             reasons |= dict.fromkeys(bound, "thinking_bound_to_prefix")
         ready = {step for step in steps if not reasons[step]}
-        folding = self.governor.folding(ready) if self.governor else self._reading.free_to_fold(ready)
+        folding = await compute(
+            request.size, self.governor.folding if self.governor else self._reading.free_to_fold, ready
+        )
         folded: set[Result] = set()
         for step in steps:
             if step in ready:

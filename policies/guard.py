@@ -6,6 +6,7 @@ from contextlib import aclosing
 from gistline.policies.memory import StoreError
 from gistline.policies.upstream import Events, ProxyError, Request, Upstream
 
+_MOST_MESSAGES = 10_000
 log = logging.getLogger("gistline")
 
 
@@ -16,6 +17,8 @@ class Guard:
     async def send(self, request: Request) -> Events:
         if request.conversation.server_side_history:
             request.note("proxy", "sent_unedited", "server_side_history")
+        elif len(request.conversation.messages) > _MOST_MESSAGES:
+            request.note("proxy", "sent_unedited", "too_many_messages")
         else:
             started = False
             try:

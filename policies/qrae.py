@@ -13,11 +13,12 @@ from gistline.policies.admission import Pool
 from gistline.policies.conversation import Step
 from gistline.policies.prose import Selection
 from gistline.policies.searches import Hit, Search
-from gistline.policies.upstream import Events, ProxyError, Request, Upstream
+from gistline.policies.upstream import Events, ProxyError, Request, Upstream, compute
 
 NAME = "qrae"
 BM25 = "bm25"
 Statistic = Literal["entropy", "mass", "mass+bm25"]
+_LONGEST_RESULT = 2_000_000
 _SCORED_WINDOW = 8
 """In a history first seen in mid-run, only this many of the latest searches are scored."""
 
@@ -70,13 +71,13 @@ class Qrae:
         self._upstream, self._options, self._scorer = upstream, options, scorer
 
     async def send(self, request: Request) -> Events:
-        searches = self._searches(request)
+        searches = await compute(request.size, self._searches, request)
         if searches:
             notes = await request.memory.load(NAME, Note)
             if await self._decide_missing(request, searches, notes) and not request.preview:
                 await request.memory.settle()
                 notes |= await request.memory.load(NAME, Note)
-            self._apply(request, searches, notes)
+            await compute(request.size, self._apply, request, searches, notes)
         async with aclosing(self._upstream.send(request)) as events:
             async for event in events:
                 yield event
@@ -85,7 +86,9 @@ class Qrae:
         searches: dict[Step, dict[str, Search]] = {}
         for step, results in self._options.prose_by_step(request, NAME).items():
             for result in results:
-                if (search := Search(result, request.conversation.task if self._options.pages else "")).by_query():
+                if len(result.text) > _LONGEST_RESULT:
+                    request.note(NAME, "kept", "too_long", result)
+                elif (search := Search(result, request.conversation.task if self._options.pages else "")).by_query():
                     searches.setdefault(step, {})[f"{step.results.index(result)} {result.id}"] = search
                 else:
                     request.note(NAME, "kept", "not_a_list_of_hits", result)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import msgspec
 
@@ -10,8 +9,8 @@ from gistline.policies.chunks import URL, Chunk, Layout, split
 from gistline.policies.conversation import Call, Result
 from gistline.policies.prose import QUERY_ARGUMENTS, name_words
 from gistline.policies.steps import digest
+from gistline.policies.text_cache import cached_by_text
 
-_LONGEST_REMEMBERED = 100_000
 _DEEPEST_ARGUMENT = 3
 _FEWEST_PASSAGES = 4
 
@@ -40,8 +39,7 @@ class Search:
     def __init__(self, result: Result, task: str = "") -> None:
         """With a `task`, the passages of a long page count as hits too."""
         self.result, self._task = result, task
-        is_small = len(result.text) <= _LONGEST_REMEMBERED
-        self.layout, keys = (_split_with_keys if is_small else _split_with_keys.__wrapped__)(result.text)
+        self.layout, keys = _split_with_keys(result.text)
         self.hits = [Hit(self, position, key) for position, key in enumerate(keys)]
 
     def by_query(self) -> list[tuple[str, list[Hit]]]:
@@ -77,7 +75,7 @@ class Search:
         return "(partial; " + ". ".join(f"{fate}: {'; '.join(listed)}" for fate, listed in titles.items()) + ")"
 
 
-@lru_cache(maxsize=512)
+@cached_by_text
 def _split_with_keys(text: str) -> tuple[Layout, list[bytes]]:
     layout = split(text)
     contents = (f"{chunk.references} {' '.join(chunk.text.split())}" for chunk in layout.chunks)

@@ -1,8 +1,9 @@
 """The one interface: an upstream turns a request into a stream of events. A policy wraps an upstream and is one."""
 
-from collections.abc import AsyncGenerator, Mapping
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, TypeVarTuple
 
 from gistline.policies.conversation import Call, Conversation, Json, Result, Step, Tool
 from gistline.policies.edits import Edits
@@ -11,7 +12,16 @@ from gistline.policies.pricing import Price, Usage
 from gistline.policies.profile import Profile
 from gistline.policies.screen import Carrier, Screen
 
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_LARGE_REQUEST = 2**20
 _MOST_CACHE_MARKS = 4
+
+
+async def compute(size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Work on a large request goes to a thread, so that other requests are served meanwhile."""
+    return await asyncio.to_thread(work, *arguments) if size > _LARGE_REQUEST else work(*arguments)
 
 
 class ProxyError(Exception):
@@ -189,6 +199,8 @@ class Request:
     """The bytes that came in, while `body` is still what they say."""
     headers: Mapping[str, str] = field(default_factory=dict)
     query: str = ""
+    size: int = 0
+    """Of the body, in bytes."""
     target: Target = field(default_factory=Target)
     journal: Journal = field(default_factory=Journal)
     edits: Edits = field(default_factory=Edits)

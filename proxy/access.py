@@ -24,6 +24,8 @@ class Caller:
     """A hash of the caller's keys."""
     headers: dict[str, str]
     """Those that go upstream."""
+    client_keys: frozenset[bytes]
+    """Those of the proxy's keys that it presented."""
 
 
 def is_loopback(host: str) -> bool:
@@ -34,7 +36,8 @@ def is_loopback(host: str) -> bool:
 
 
 def check_exposure(config: Config, host: str) -> None:
-    if config.can_be_spent and not config.client_keys and not is_loopback(host):
+    has_open_route = not all(config.client_keys or route.client_keys for route in config.routes)
+    if config.can_be_spent and has_open_route and not is_loopback(host):
         raise InputError(
             f"Refusing to listen on {host}: anyone who can reach it could use its upstream keys, local models or "
             "corpora. Add `client_keys` to the config, or listen on 127.0.0.1."
@@ -44,23 +47,38 @@ def check_exposure(config: Config, host: str) -> None:
 class Access:
     def __init__(self, config: Config) -> None:
         self._keys = [key.encode() for key in config.client_keys]
+        self._by_route = {
+            route.name: {key.encode() for key in route.client_keys or config.client_keys} for route in config.routes
+        }
+        self._every_key = set(self._keys).union(*self._by_route.values())
         self._hosts = {host.lower() for host in config.allowed_hosts}
         self._checks_host = config.can_be_spent
 
     def admit(self, headers: Mapping[str, str]) -> Caller:
         presented = {name: _bare_key(headers[name]) for name in (_OWN_KEY_HEADER, *KEY_HEADERS) if name in headers}
-        own = {name for name, key in presented.items() if any(hmac.compare_digest(key, known) for known in self._keys)}
-        if not self._keys:
-            self._refuse_web_pages(headers)
-        elif not own:
+        own = {
+            name for name, key in presented.items() if any(hmac.compare_digest(key, known) for known in self._every_key)
+        }
+        if not own and all(self._by_route.values()):
             message = f"Send one of the proxy's client keys as the API key, or in the {_OWN_KEY_HEADER} header."
             raise ProxyError(401, "invalid_api_key", message)
+        if not own:
+            self._refuse_web_pages(headers)
         forwarded = {
             name: value
             for name, value in headers.items()
             if name not in _NOT_FORWARDED and name not in own and not name.startswith("x-gistline-")
         }
-        return Caller(digest(*sorted(set(presented.values()))), forwarded)
+        return Caller(digest(*sorted(set(presented.values()))), forwarded, frozenset(presented[name] for name in own))
+
+    def may_use(self, caller: Caller, route: str) -> bool:
+        keys = self._by_route.get(route)
+        return keys is not None and (not keys or not keys.isdisjoint(caller.client_keys))
+
+    def require(self, caller: Caller, route: str) -> None:
+        if not self.may_use(caller, route):
+            status = 403 if caller.client_keys else 401
+            raise ProxyError(status, "invalid_api_key", f"Route `{route}` needs one of its own client keys.")
 
     def _refuse_web_pages(self, headers: Mapping[str, str]) -> None:
         """Any page can send requests to loopback, from its own origin or by pointing its own name there."""

@@ -50,6 +50,13 @@ def create_app(config: Config) -> FastAPI:
     async def healthz() -> dict[str, str]:
         return {"status": "ok"}
 
+    @app.get("/readyz", responses={503: {"description": "A local model is loading, or failed to load."}})
+    async def readyz() -> JSONResponse:
+        readiness = await gateway.readiness()
+        return JSONResponse(readiness, 200 if readiness["status"] == "ready" else 503)
+
+    app.state.gateway = gateway
+
     @app.exception_handler(HTTPException)
     async def unknown_path(request: Request, error: HTTPException) -> JSONResponse:
         hint = " The base URL must end in /v1." if error.status_code == 404 else ""

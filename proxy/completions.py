@@ -4,18 +4,18 @@ import time
 from contextlib import aclosing
 
 from gistline.adapters.json_body import encode, parse_request
-from gistline.policies.upstream import Head, ProxyError, Request, Upstream
+from gistline.policies.upstream import Head, ProxyError, Request, Upstream, compute
 from gistline.proxy.access import Caller
 from gistline.proxy.audit import describe_decisions
 from gistline.proxy.endpoint import JSON_HEADERS, Connection, Endpoint
+from gistline.proxy.routes import Route
 from gistline.proxy.shadow import arm_of, estimate
 
 
 class Completions(Endpoint):
     async def handle(self, connection: Connection, caller: Caller) -> None:
-        request, upstream = await self.read(connection, caller)
+        route, request, upstream = await self.read(connection, caller)
         entry = connection.entry
-        route = self.gateway.routes.named(entry.route or "")
         if upstream is route.rewriting and (arm := arm_of(route.config, request)) != "live":
             entry.arm, upstream = arm, route.direct
             request.note("proxy", "sent_unedited", arm)
@@ -46,28 +46,31 @@ class Completions(Endpoint):
             entry.replied = time.time()
             entry.estimate = await estimate(route, request)
 
-    async def read(self, connection: Connection, caller: Caller) -> tuple[Request, Upstream]:
+    async def read(self, connection: Connection, caller: Caller) -> tuple[Route, Request, Upstream]:
         gateway, entry = self.gateway, connection.entry
-        raw = await connection.body(gateway.config.limits.body_megabytes)
-        body = parse_request(raw)
+        raw = await connection.body()
+        body = await compute(len(raw), parse_request, raw)
         route = gateway.routes.pick(connection.route_name, body.get("model"))
         entry.route, entry.model = route.name, route.config.model or body.get("model") or route.model
+        gateway.access.require(caller, route.name)
         override = connection.headers.get("x-gistline-policy", "").strip().lower()
         if override not in ("", "passthrough"):
             raise ProxyError(400, "invalid_request", "The x-gistline-policy header can only be `passthrough`.")
         entry.policy = override or route.policy
-        request = entry.request = route.request(self.dialect, body, raw, gateway.store, caller.credential)
-        request.headers, request.query = caller.headers, connection.query
+        request = entry.request = await compute(
+            len(raw), route.request, self.dialect, body, raw, gateway.store, caller.credential
+        )
+        request.headers, request.query, request.size = caller.headers, connection.query, len(raw)
         if entry.policy == "passthrough":
             request.note("proxy", "sent_unedited", "off_header" if override else "passthrough_route")
-        return request, route.direct if override else route.rewriting
+        return route, request, route.direct if override else route.rewriting
 
 
 class Preview(Completions):
     is_audited = False
 
     async def handle(self, connection: Connection, caller: Caller) -> None:
-        request, upstream = await self.read(connection, caller)
+        _, request, upstream = await self.read(connection, caller)
         request.preview = True
         async with connection.while_connected():
             async for _ in upstream.send(request):

@@ -115,6 +115,7 @@ class RouteConfig(Options):
     policy: Annotated[tuple[PolicyConfig, ...], BeforeValidator(as_list)] = Field(
         (Auto(),), min_length=1, description="A name, a mapping with `type` and options, or a list applied in order."
     )
+    client_keys: Keys = Field((), repr=False, description="If set, the only keys for this route.")
     shadow: float = Field(0, ge=0, le=1, description="`true`, or the share of conversations that are only estimated.")
     control: float = Field(0, ge=0, le=1, description="The share of conversations that go unchanged, for comparison.")
 
@@ -139,12 +140,22 @@ class RouteConfig(Options):
 
 class StateConfig(Options):
     path: LocalPath = Field(default_factory=lambda: state_folder() / "state.db", description="The SQLite file.")
+    url: str | None = Field(
+        None,
+        pattern=r"^(redis|rediss|valkey|valkeys|unix)://",
+        repr=False,
+        description="Redis or Valkey, in its place.",
+    )
     max_age_days: float = Field(14, gt=0, description="Older notes are deleted.")
-    max_megabytes: float = Field(512, gt=0, description="Past this size the oldest notes are deleted.")
+    max_megabytes: float = Field(512, gt=0, description="Past this size, SQLite's oldest notes are deleted.")
 
 
 class Limits(Options):
     body_megabytes: float = Field(32, gt=0, description="A larger JSON request gets a 413.")
+    body_seconds: float = Field(120, gt=0, description="A JSON request that takes longer to arrive gets a 408.")
+    concurrent_requests: int = Field(10_000, gt=0, description="For each worker. Further ones get a 503.")
+    held_megabytes: float = Field(1024, gt=0, description="Of request bodies in flight in a worker; then a 503.")
+    drain_seconds: int = Field(600, ge=0, description="How long requests in flight may go on after SIGTERM.")
 
 
 SECTIONS: dict[str, type[Options]] = {
@@ -162,6 +173,10 @@ def _path_alone(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
+def _path_or_url(value: object) -> object:
+    return {"url": value} if isinstance(value, str) and "://" in value else _path_alone(value)
+
+
 class Config(Options):
     upstreams: dict[str, UpstreamConfig] = Field(
         {"openai": HttpUpstreamConfig(), "anthropic": HttpUpstreamConfig(type="anthropic")},
@@ -176,15 +191,15 @@ class Config(Options):
         description="Default: `claude*` to Anthropic and the rest to OpenAI.",
     )
     corpora: dict[str, CorpusOptions] = Field({}, description="By name, for `thinkqe`: files or a search endpoint.")
-    state: Annotated[StateConfig, BeforeValidator(_path_alone)] = Field(
-        default_factory=StateConfig, description="A path, or the keys below."
+    state: Annotated[StateConfig, BeforeValidator(_path_or_url)] = Field(
+        default_factory=StateConfig, description="A path, a `redis://` URL, or the keys below."
     )
     audit: Annotated[AuditConfig, BeforeValidator(_path_alone)] = Field(
         default_factory=AuditConfig, description="A path, or the keys below."
     )
     prices: dict[str, Price] = Field({}, description="By model name; these override the built-in table.")
     profiles: tuple[ProfileRule, ...] = Field((), description="These override the built-in provider profiles.")
-    client_keys: Keys = Field((), repr=False, description="If set, every request needs one of these keys.")
+    client_keys: Keys = Field((), repr=False, description="Needed for every route that has none of its own.")
     allowed_hosts: Strings = Field((), description="Without client keys: other names by which the proxy is reached.")
     limits: Limits = Field(Limits(), description="The keys below.")
 

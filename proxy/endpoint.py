@@ -21,9 +21,11 @@ from gistline.policies.upstream import ProxyError
 from gistline.proxy.access import Caller
 from gistline.proxy.audit import CLIENT_LEFT, Entry
 from gistline.proxy.gateway import Gateway
+from gistline.proxy.traffic import Traffic
 
 log = logging.getLogger("gistline")
 JSON_HEADERS = [(b"content-type", b"application/json")]
+_RETRY_SOON, _PASSING = [(b"retry-after", b"1")], ("overloaded", "queue_full")
 
 
 class ClientLeft(Exception):
@@ -33,7 +35,8 @@ class ClientLeft(Exception):
 class Connection:
     """One client request and its response."""
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, entry: Entry) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, entry: Entry, traffic: Traffic) -> None:
+        self._traffic = traffic
         self.scope, self._receive, self._send, self.entry = scope, receive, send, entry
         self.headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
         if betas := [value for name, value in scope["headers"] if name == b"anthropic-beta"][:-1]:
@@ -52,19 +55,25 @@ class Connection:
             if not message.get("more_body"):
                 return
 
-    async def body(self, megabytes: float) -> bytes:
+    async def body(self) -> bytes:
         if self.headers.get("content-encoding", "identity") != "identity":
             raise ProxyError(415, "unsupported_encoding", "Send the request body without compression.")
-        limit, chunks, size = megabytes * 2**20, [], 0
-        if int(self.headers.get("content-length") or 0) <= limit:
-            async for chunk in self.chunks():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    break
-            else:
-                self.entry.size = size
-                return b"".join(chunks)
-        raise ProxyError(413, "body_too_large", f"The request body is over the limit of {megabytes:g} MB.")
+        limits, chunks, size = self._traffic.limits, [], 0
+        self._check_size(int(self.headers.get("content-length") or 0))
+        try:
+            async with asyncio.timeout(limits.body_seconds):
+                async for chunk in self.chunks():
+                    self._check_size(size := size + len(chunk))
+                    self._traffic.hold(len(chunk))
+                    chunks.append(chunk)
+        except TimeoutError:
+            raise ProxyError(408, "body_too_slow", f"The request body took over {limits.body_seconds:g} s.") from None
+        self.entry.size = size
+        return b"".join(chunks)
+
+    def _check_size(self, size: int) -> None:
+        if size > (megabytes := self._traffic.limits.body_megabytes) * 2**20:
+            raise ProxyError(413, "body_too_large", f"The request body is over the limit of {megabytes:g} MB.")
 
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:
@@ -117,11 +126,12 @@ class Endpoint(ABC):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         entry = Entry(self.name)
-        connection = Connection(scope, receive, send, entry)
+        connection = Connection(scope, receive, send, entry, self.gateway.traffic)
         try:
             caller = self.gateway.access.admit(connection.headers)
             entry.credential = caller.credential
-            await self.handle(connection, caller)
+            with self.gateway.traffic.admitted():
+                await self.handle(connection, caller)
         except ClientLeft:
             entry.status, entry.error = CLIENT_LEFT, "client_left"
         except ProxyError as error:
@@ -138,7 +148,9 @@ class Endpoint(ABC):
             await self.break_off(connection, error)
         else:
             dialect = MESSAGES if connection.is_anthropic_client else self.dialect
-            await connection.respond(error.status, JSON_HEADERS, encode(dialect.error_body(error)))
+            await connection.respond(
+                error.status, JSON_HEADERS + _RETRY_SOON * (error.code in _PASSING), encode(dialect.error_body(error))
+            )
         connection.entry.status, connection.entry.error = error.status, error.code
 
     async def break_off(self, connection: Connection, error: ProxyError) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from gistline.adapters.dialects.messages import MESSAGES
 from gistline.adapters.http import HttpUpstream, read_limited
 from gistline.adapters.json_body import as_objects, encode, parse_object, parse_request
-from gistline.policies.upstream import ProxyError
+from gistline.policies.upstream import ProxyError, compute
 from gistline.proxy.access import Caller
 from gistline.proxy.endpoint import JSON_HEADERS, Connection, Endpoint
 from gistline.proxy.routes import Route
@@ -26,10 +26,11 @@ class Forward(Endpoint):
         if is_upload and ("content-length" in headers or "transfer-encoding" in headers):
             body = connection.chunks()
             caller.headers.update({name: headers[name] for name in ("content-length",) if name in headers})
-        elif body := await connection.body(self.gateway.config.limits.body_megabytes) or None:
-            fields = parse_request(body)
+        elif body := await connection.body() or None:
+            fields = await compute(len(body), parse_request, body)
             model = fields.get("model")
         route = self._route(connection, model)
+        self.gateway.access.require(caller, route.name)
         entry.route, entry.policy, entry.model = route.name, "passthrough", route.config.model or model
         if isinstance(body, bytes) and model and route.config.model:
             body = encode({**fields, "model": route.config.model})
@@ -80,11 +81,15 @@ class Models(Forward):
     async def handle(self, connection: Connection, caller: Caller) -> None:
         routes = self.gateway.routes
         chosen = routes.named(connection.route_name) if connection.route_name else None
-        wide = self._route_without_model(connection)
+        wide, access = self._route_without_model(connection), self.gateway.access
+        if chosen:
+            access.require(caller, chosen.name)
+        wide = wide if wide and access.may_use(caller, wide.name) else None
         is_listed = wide is not None and isinstance(wide.backend, HttpUpstream) and not wide.config.model
         names = [
             name
             for route in ([chosen] if chosen else routes.all.values())
+            if access.may_use(caller, route.name)
             for name in [*route.config.match, route.config.model]
             if name and not set(name) & set("*?[") and (chosen or self._is_routed(name, route))
         ]

@@ -80,8 +80,9 @@ async def describe(policy: ThinkQe, request: Request, rewrite: Rewrite, top_k: i
 
 class QueryRewrite(Endpoint):
     async def handle(self, connection: Connection, caller: Caller) -> None:
-        asked = read_rewrite_request(parse_request(await connection.body(self.gateway.config.limits.body_megabytes)))
+        asked = read_rewrite_request(parse_request(await connection.body()))
         policy, request = open_rewrite(self.gateway, connection.entry, connection.route_name, asked)
+        self.gateway.access.require(caller, connection.entry.route or "")
         request.headers = caller.headers
         rewrite, reported = policy.begin(asked.query), 0
 

@@ -72,9 +72,9 @@ class Route:
 
 
 class Routes:
-    def __init__(self, config: Config, stand_in: Backend | None = None) -> None:
+    def __init__(self, config: Config, stand_in: Backend | None = None, earlier: "Routes | None" = None) -> None:
         """`stand_in` takes the place of every upstream."""
-        self.resources = Resources(config, stand_in)
+        self.resources: Resources = Resources(config, stand_in, earlier.resources if earlier else None)
         self.targets = Targets(config)
         self.all = {route.name: _build_route(route, config, self.resources, self.targets) for route in config.routes}
 

@@ -19,6 +19,9 @@ SIGNED_LISTS = ("reasoning_details", "thinking_blocks")
 class ReplyReader(ABC):
     """Collects the frames of one response, streamed or whole, into the reply that the model wrote."""
 
+    is_over = False
+    """The response has said how it ends, well or badly."""
+
     @abstractmethod
     def feed(self, data: Json) -> None: ...
 

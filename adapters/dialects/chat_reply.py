@@ -85,7 +85,7 @@ class ChatReader(ReplyReader):
             is_whole = "delta" not in choice
             self._feed_message(as_object(choice.get("message" if is_whole else "delta")), is_whole)
             if (reason := choice.get("finish_reason")) or is_whole:
-                self._finish = _FINISHES.get(as_text(reason), "complete")
+                self._finish, self.is_over = _FINISHES.get(as_text(reason), "complete"), True
         if data.get("error"):
             self._finish = "failed"
 

@@ -55,7 +55,7 @@ class MessagesReader(ReplyReader):
             self._blocks.update(enumerate(map(dict, as_objects(data.get("content")))))
             self._counts = latest_counts(self._counts, data)
             if (reason := (delta or data).get("stop_reason")) or "content" in data:
-                self._finish = _FINISHES.get(as_text(reason), "complete")
+                self._finish, self.is_over = _FINISHES.get(as_text(reason), "complete"), True
             for edit in as_objects(as_object(data.get("context_management")).get("applied_edits")):
                 self._cleared += as_count(edit.get("cleared_input_tokens"))
 

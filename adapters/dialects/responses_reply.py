@@ -43,7 +43,7 @@ class ResponsesReader(ReplyReader):
         if kind == "response.output_item.done":  # the `added` copy may lack the encrypted reasoning
             self._items.append(_copy(as_object(data.get("item"))))
         elif kind in ENDINGS or "output" in data:
-            response = as_object(data.get("response")) or data
+            response, self.is_over = as_object(data.get("response")) or data, True
             self._items = self._items or list(map(_copy, as_objects(response.get("output"))))
             self._usage = read_responses_usage(usage) if (usage := as_object(response.get("usage"))) else None
             if response.get("status") == "incomplete":

@@ -31,7 +31,7 @@ class Engine:
         self.on_out_of_memory: Callable[[], None] = lambda: None
         self._jobs: SimpleQueue[tuple[Job[Any], threading.Event, Future[Any]] | None] = SimpleQueue()
         self._unfinished: set[threading.Event] = set()
-        self._is_loaded = False
+        self.is_ready, self.failure = False, ""
         self._thread = threading.Thread(target=self._work, name=options.model, daemon=True)
 
     def start(self) -> None:
@@ -57,12 +57,12 @@ class Engine:
         for abandoned in self._unfinished:
             abandoned.set()
         self._jobs.put(None)
-        if self._is_loaded:  # a load cannot be interrupted, and need not be finished
+        if self.is_ready:  # a load cannot be interrupted, and need not be finished
             await asyncio.to_thread(self._thread.join, _CLOSE_WAIT_SECONDS)
 
     def _work(self) -> None:
         model = self._load()
-        self._is_loaded = True
+        self.is_ready, self.failure = (False, model) if isinstance(model, str) else (True, "")
         while entry := self._jobs.get():
             job, abandoned, result = entry
             if not result.set_running_or_notify_cancel():

@@ -33,7 +33,7 @@ class ScoringModel:
         self._preparing = self._preparing or asyncio.create_task(self._prepare())
         return self._preparing
 
-    def stop(self) -> None:
+    async def close(self) -> None:
         if self._preparing:
             self._preparing.cancel()
 

@@ -27,7 +27,7 @@ class LocalUpstream:
         engine.on_out_of_memory = self._drop_caches
 
     async def close(self) -> None:
-        await self.engine.close()
+        """The engine may serve as a scorer too, so whoever made it closes it."""
 
     async def respond(self, request: Request, dialect: WireDialect, body: Json) -> Events:
         chat = read_chat_request(body)
