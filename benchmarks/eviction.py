@@ -1,8 +1,9 @@
 """How many gold paragraphs reach the model, and in what share of the tokens, for each way of scoring.
 
-    python -m benchmarks.eviction QUESTIONS.jsonl... --model MODEL [--reranker CROSS_ENCODER] --count 60
+    python -m benchmarks.eviction QUESTIONS.jsonl... --model MODEL [--reranker CROSS_ENCODER] --scores FILE
 
-Each question's paragraphs are one JSON search result, which goes through the real policy with its default settings.
+Each question's paragraphs are one JSON search result, which goes through the real policy.
+The rows of single scores have `follow_names` off.
 Questions come from the end of the order in which `gistline calibrate` takes them, so it has not seen them.
 """
 
@@ -19,6 +20,7 @@ from gistline.adapters.backend import Metered
 from gistline.adapters.bm25 import Bm25Scorer
 from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.local.calibrating import usable_questions
+from gistline.adapters.local.calibration import SHIPPED, read_calibration
 from gistline.adapters.local.engine import Engine
 from gistline.adapters.local.observation import observe
 from gistline.adapters.local.options import LocalOptions
@@ -51,9 +53,9 @@ def request_for(question, paragraphs):
     return Request(CHAT, body, conversation, Memory(InMemoryStore(), b"", conversation), preview=True)
 
 
-async def outcome(question, paragraphs, values):
+async def outcome(question, paragraphs, values, follow_names):
     request = request_for(question, paragraphs)
-    async for _ in Qrae(Metered(Playback()), QraeOptions(), Known(values)).send(request):
+    async for _ in Qrae(Metered(Playback()), QraeOptions(follow_names=follow_names), Known(values)).send(request):
         pass
     (result,) = request.conversation.current.results
     shown = [item["text"] for item in json.loads(request.shown(result)) if isinstance(item, dict)]
@@ -71,7 +73,7 @@ async def score_all(query, chunks, model, reranker):
     heads = [head for found in calibration.statistics.values() for head in found.heads]
     seen = await model.engine.run(lambda loaded, _: observe(loaded, query, chunks, heads))
     for name, found in calibration.statistics.items():
-        scores[name + " (default)" * (name == calibration.best)] = seen.scores(name, found.heads)
+        scores[name] = seen.scores(name, found.heads)
     scores["entropy, on mass's heads"] = seen.scores("entropy", calibration.statistics["mass"].heads)
     return scores
 
@@ -79,7 +81,9 @@ async def score_all(query, chunks, model, reranker):
 async def main(options):
     model = ScoringModel(Engine(LocalOptions(model=options.model)))
     reranker = options.reranker and ScoringModel(Engine(LocalOptions(model=options.reranker)))
-    calibration = await model.calibration()
+    calibration = next(found for found in map(read_calibration, SHIPPED.iterdir()) if found.model == options.model)
+    options.scores.touch()
+    known = {tuple(key): scores for *key, scores in map(json.loads, options.scores.read_text().splitlines())}
     for path in options.files:
         used = (calibration.questions_to_choose + calibration.questions_to_validate) * (calibration.source == path.name)
         outcomes = defaultdict(list)
@@ -87,9 +91,15 @@ async def main(options):
         for question in questions:
             paragraphs = random.Random(question.question).sample(question.paragraphs, len(question.paragraphs))
             hits = Search(request_for(question, paragraphs).conversation.current.results[0]).hits
-            scores = await score_all(question.question, [hit.chunk.text for hit in hits], model, reranker)
+            key = options.model, path.name, question.question
+            if (scores := known.get(key)) is None:
+                scores = await score_all(question.question, [hit.chunk.text for hit in hits], model, reranker)
+                with options.scores.open("a") as file:
+                    print(json.dumps([*key, scores]), file=file)
+            outcomes["default"].append(await outcome(question, paragraphs, scores[calibration.best], True))
+            outcomes["BM25, following names"].append(await outcome(question, paragraphs, scores["BM25"], True))
             for name, values in scores.items():
-                outcomes[name].append(await outcome(question, paragraphs, values))
+                outcomes[name].append(await outcome(question, paragraphs, values, False))
         rows = []
         for name, values in outcomes.items():
             columns = list(zip(*values, strict=True))
@@ -109,5 +119,6 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--model", required=True)
     parser.add_argument("--reranker")
+    parser.add_argument("--scores", type=Path, required=True, help="keeps the scores, so that a run resumes")
     parser.add_argument("--count", type=int, default=60)
     asyncio.run(main(parser.parse_args()))

@@ -1,8 +1,29 @@
 """QRAE's pool: which chunks are scored for a query, and which then reach the model."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
+from statistics import pstdev
+
+from gistline.policies.chunks import Chunk
+
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+
+
+def with_named_hits_raised(query: str, chunks: Sequence[Chunk], scores: Sequence[float]) -> list[float]:
+    """A second hop does not match the query, but the first hop's page names it. Each gains a standard deviation."""
+
+    def words(text: str) -> str:
+        return f" {' '.join(_WORD.findall(text.casefold()))} "
+
+    best = max(range(len(scores)), key=scores.__getitem__)
+    namers, bonus, raised = f"{words(query)}|{words(chunks[best].text)}", pstdev(scores), list(scores)
+    for position, chunk in enumerate(chunks):
+        if (name := words(chunk.title.partition(" (")[0])).strip() and name in namers:
+            raised[position] += bonus
+    raised[best] = scores[best] + bonus  # it stays the best
+    return raised
 
 
 @dataclass(slots=True)

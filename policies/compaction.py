@@ -88,12 +88,14 @@ def _tabulated(value: Any, once: Callable[[str], str]) -> Any:
         return {key: _tabulated(item, once) for key, item in value.items()}
     if type(value) is not list:
         return once(value) if type(value) is str else value
-    if len(value) >= _FEWEST_ROWS and all(type(item) is dict and item for item in value):
-        columns, *others = ([name for name, _ in _cells(item)] for item in value)
+    objects = [item for item in value if type(item) is not str]  # a string may say what was left out
+    if len(objects) >= _FEWEST_ROWS and all(type(item) is dict and item for item in objects):
+        columns, *others = ([name for name, _ in _cells(item)] for item in objects)
         if all(other == columns for other in others) and len(set(columns)) == len(columns):
+            rows = [item if type(item) is str else [cell for _, cell in _cells(item)] for item in value]
             return {
                 "columns": columns,
-                "rows": [[_tabulated(cell, once) for _, cell in _cells(item)] for item in value],
+                "rows": [once(row) if type(row) is str else [_tabulated(cell, once) for cell in row] for row in rows],
             }
     return [_tabulated(item, once) for item in value]
 

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 import msgspec
 from pydantic import Field
 
-from gistline.policies.admission import Pool
+from gistline.policies.admission import Pool, with_named_hits_raised
 from gistline.policies.conversation import Step
 from gistline.policies.prose import Selection
 from gistline.policies.searches import Hit, Search
@@ -38,7 +38,8 @@ class QraeOptions(Selection):
     pages: bool = Field(
         False, description="Also select among the passages of long pages, by the call's goal or the task."
     )
-    admission: Literal["safe", "published"] = Field("safe", description="`published` drops the three safeguards.")
+    follow_names: bool = Field(True, description="Under `safe`, favour a hit that the query or the best hit names.")
+    admission: Literal["safe", "published"] = Field("safe", description="`published` drops the safeguards.")
 
 
 @dataclass(slots=True)
@@ -144,7 +145,13 @@ class Qrae:
         scores = await self._scorer.score(query, [hit.chunk.text or hit.raw for hit in batch])
         request.journal.scorer_tokens += scores.tokens
         request.journal.scorer_seconds += time.monotonic() - started
-        return {hit.key: score for hit, score in zip(batch, scores.values, strict=True)}
+        follows_names = self._options.follow_names and self._options.admission == "safe"
+        values = (
+            with_named_hits_raised(query, [hit.chunk for hit in batch], scores.values)
+            if follows_names
+            else scores.values
+        )
+        return {hit.key: score for hit, score in zip(batch, values, strict=True)}
 
     def _apply(self, request: Request, searches: dict[Step, dict[str, Search]], notes: dict[Step, Note]) -> None:
         run = _Run(self._options)

@@ -27,7 +27,10 @@ def untabulated(value):
     if isinstance(value, list):
         return list(map(untabulated, value))
     if isinstance(value, dict) and list(value) == ["columns", "rows"]:
-        return [dict(zip(value["columns"], untabulated(row), strict=True)) for row in value["rows"]]
+        return [
+            row if isinstance(row, str) else dict(zip(value["columns"], untabulated(row), strict=True))
+            for row in value["rows"]
+        ]
     return {key: untabulated(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 

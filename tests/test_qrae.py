@@ -69,6 +69,16 @@ def test_where_recall_cannot_work_nothing_mentions_it(proxy, provider):
     assert "not shown" in provider.last.seen.text and "recall" not in provider.last.raw.decode()
 
 
+@pytest.mark.parametrize(("follow_names", "second"), [(True, "Ghent (city)"), (False, "Bruges")])
+def test_a_hit_that_the_best_one_names_is_admitted(start, provider, follow_names, second):
+    agent = ChatAgent(start(one_route(provider, {**QRAE, "follow_names": follow_names})))
+    texts = {"Bruges": "", "Leuven": "", "Ghent (city)": "", "Altarpiece": "It is kept in Ghent. "}
+    result = json.dumps([{"title": title, "text": text + passage(0)} for title, text in texts.items()])
+    agent.step(provider, search("altarpiece"), results=[result])
+    agent.ask()
+    assert shown(provider.last.seen.results[0]) == [second, "Altarpiece"]
+
+
 def test_each_query_of_a_call_has_its_own_batch(make_agent, proxy, provider):
     agent = make_agent(proxy, tools=[("search", "Search.", {"queries": {"type": "array"}})])
     both = f"[{found('alpha', 'beta')}, {found('kappa', 'sigma')}]"
