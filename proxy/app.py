@@ -17,15 +17,18 @@ from gistline.proxy.config import Config
 from gistline.proxy.endpoint import Endpoint
 from gistline.proxy.forwarding import Forward, Models
 from gistline.proxy.gateway import Gateway
+from gistline.proxy.reporting.pages import Pages
 
 
 def create_app(config: Config) -> FastAPI:
     gateway = Gateway(config)
+    pages = Pages(gateway)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await gateway.start()
         yield
+        pages.close()
         await gateway.aclose()
 
     app = FastAPI(title="gistline", lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
@@ -45,6 +48,7 @@ def create_app(config: Config) -> FastAPI:
     ]
     for prefix in ("/v1", "/routes/{route}/v1"):
         app.router.routes += [Route(f"{prefix}/{path}", endpoint, methods=verbs) for path, endpoint, verbs in endpoints]
+    app.router.routes += pages.routes
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,12 +13,14 @@ from pathlib import Path
 from gistline.adapters.json_body import encode
 from gistline.adapters.text_files import InputError
 from gistline.proxy.audit import Entry, audit_record
-from gistline.proxy.audit_config import STANDARD_STREAM, AuditConfig
+from gistline.proxy.audit_config import AuditConfig
+from gistline.proxy.reporting.logs import STANDARD_STREAM, rotated_files, rotated_name
+from gistline.proxy.reporting.records import DECODER, Record
 
 if sys.platform != "win32":
     import fcntl
 
-Observer = Callable[[bytes], None]
+Observer = Callable[[Record], None]
 _LARGE_BODY = 2**18
 _SECONDS_BETWEEN_PRUNINGS = 600
 
@@ -30,7 +31,7 @@ class AuditLog:
     def __init__(self, config: AuditConfig) -> None:
         self._config = config
         self.observers: list[Observer] = []
-        """Each is given every line."""
+        """Each is given every record."""
         try:
             is_stream = config.path == STANDARD_STREAM or (config.path.exists() and not config.path.is_file())
             self._sink = _Stream(config.path) if is_stream else _RotatingFile(config)
@@ -44,23 +45,21 @@ class AuditLog:
             line = await asyncio.to_thread(self._line, entry, elapsed)
         else:
             line = self._line(entry, elapsed)
-        for take in (self._sink.append, *self.observers):
-            try:
-                take(line)
-            except OSError as error:
-                log.error("Cannot record request %s (audit log: %s): %s", entry.request_id, self._config.path, error)
+        try:
+            self._sink.append(line)
+        except OSError as error:
+            log.error("Cannot write to the audit log %s: %s", self._config.path, error)
+        if self.observers:
+            record = DECODER.decode(line)
+            for observe in self.observers:
+                with suppress(OSError):  # a full disk, or a console that has gone
+                    observe(record)
 
     def close(self) -> None:
         self._sink.close()
 
     def _line(self, entry: Entry, elapsed: float) -> bytes:
         return encode(audit_record(entry, elapsed, self._config.bodies)) + b"\n"
-
-
-def rotated_files(path: Path) -> list[Path]:
-    """Oldest first."""
-    name = re.compile(rf"{re.escape(path.name)}\.\d{{8}}T\d{{6}}\.\d{{6}}Z")
-    return sorted(file for file in path.parent.iterdir() if name.fullmatch(file.name))
 
 
 @contextmanager
@@ -135,7 +134,7 @@ class _RotatingFile:
 
     def _rotate(self) -> bool:
         try:
-            self._path.rename(f"{self._path}.{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z")
+            self._path.rename(rotated_name(self._path, datetime.now(UTC)))
         except OSError:
             return False  # as for a file mounted into a container: better to grow than to lose lines
         self._next_pruning = 0

@@ -16,6 +16,7 @@ from gistline.policies.conversation import Json
 from gistline.policies.memory import StoreError
 from gistline.policies.pricing import Price
 from gistline.policies.upstream import ProxyError
+from gistline.proxy.reporting.arguments import add_commands
 
 
 def positive(text: str) -> int:
@@ -62,6 +63,8 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--workers", type=positive, default=1, metavar="N", help="processes; default: %(default)s")
 
     command("check", "Validate a config.", with_config=False).add_argument("file", type=Path)
+
+    add_commands(command, positive)
 
     replay = command("replay", "Show what a policy would have saved on recorded conversations.")
     replay.add_argument("files", nargs="+", type=Path, metavar="FILE", help="JSON Lines with `messages` and `tools`")

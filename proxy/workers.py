@@ -8,6 +8,7 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvicorn
 from fastapi import FastAPI
@@ -20,6 +21,7 @@ from gistline.proxy.cli import set_up_logging
 from gistline.proxy.config import Config
 from gistline.proxy.config_file import load_config
 from gistline.proxy.gateway import Gateway
+from gistline.proxy.reporting.console import attach_console
 
 # A worker is a new interpreter, which learns these from its environment.
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_GISTLINE_WORKER_CONFIG", "_GISTLINE_WORKER_HOST"
@@ -44,13 +46,16 @@ def run_workers(config: Config, path: Path | None, host: str, listener: socket.s
     if workers == 1:
         uvicorn.Server(server).run([listener])
     else:
-        _Supervisor(server, sockets=[listener]).run()
+        with TemporaryDirectory(prefix="gistline-metrics-") as folder:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+            _Supervisor(server, sockets=[listener]).run()
 
 
 def worker_app() -> FastAPI:
     """Called on the worker's event loop."""
     set_up_logging()
     app, reloads = create_app(_checked_config()), set[asyncio.Task[None]]()
+    attach_console(app.state.gateway)
 
     def on_hangup() -> None:
         reloads.add(task := asyncio.create_task(_reload(app.state.gateway)))

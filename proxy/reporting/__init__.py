@@ -1,0 +1,1 @@
+"""The reading side of the audit: reports, the dashboard, metrics and the console line."""
