@@ -97,8 +97,8 @@ class Step:
 @dataclass
 class Conversation:
     messages: list[Message]
-    steps: list[Step]
     tools: list[Tool]
+    steps: list[Step] = field(default_factory=list)
     max_output_tokens: int | None = None
     several_choices: bool = False
     structured_output: bool = False

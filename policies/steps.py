@@ -36,14 +36,14 @@ def digest(*parts: bytes) -> bytes:
 
 def calls_digest(calls: list[Call]) -> bytes:
     """The same however a framework re-serialises the arguments or renames the ids."""
-    parts = []
-    for call in calls:
-        try:
-            arguments = _CANONICAL_JSON.encode(msgspec.json.decode(call.arguments or "{}"))
-        except (msgspec.DecodeError, RecursionError):
-            arguments = call.arguments.encode()
-        parts += [call.name.encode(), arguments]
-    return digest(*parts)
+    return digest(*[part for call in calls for part in (call.name.encode(), _canonical(call.arguments))])
+
+
+def _canonical(arguments: str) -> bytes:
+    try:
+        return _CANONICAL_JSON.encode(msgspec.json.decode(arguments or "{}"))
+    except (msgspec.DecodeError, RecursionError):
+        return arguments.encode()
 
 
 def split_steps(messages: list[Message]) -> list[Step]:

@@ -60,7 +60,9 @@ def account_for(request: Request) -> Account:
 def count_sent(call: UpstreamCall) -> int:
     dialect = call.request.dialect
     assert isinstance(dialect, WireDialect)
-    return tokens.count_prompt(call.request.conversation if call.body is call.request.body else dialect.read(call.body))
+    return tokens.count_prompt(
+        call.request.conversation if call.body is call.request.body else dialect.read_messages(call.body)
+    )
 
 
 def count_output(reply: Reply) -> int:

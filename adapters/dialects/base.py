@@ -11,6 +11,7 @@ from gistline.policies.conversation import Conversation, Json, Message, Path, Re
 from gistline.policies.edits import Edits, HiddenTurn
 from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
+from gistline.policies.steps import split_steps
 from gistline.policies.upstream import Frame, ProxyError, Reply, Sampling, Splicer
 
 SIGNED_LISTS = ("reasoning_details", "thinking_blocks")
@@ -37,8 +38,14 @@ class WireDialect(ABC):
     history_key: ClassVar[str]
     text_types: ClassVar[Sequence[str]] = ("text",)
 
+    def read(self, body: Json) -> Conversation:
+        conversation = self.read_messages(body)
+        conversation.steps = split_steps(conversation.messages)
+        return conversation
+
     @abstractmethod
-    def read(self, body: Json) -> Conversation: ...
+    def read_messages(self, body: Json) -> Conversation:
+        """Without steps, which counting tokens does not need."""
 
     @abstractmethod
     def reader(self) -> ReplyReader: ...

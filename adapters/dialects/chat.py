@@ -21,7 +21,6 @@ from gistline.policies.conversation import Call, Conversation, Json, Message, Pa
 from gistline.policies.edits import HiddenTurn
 from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.steps import split_steps
 from gistline.policies.upstream import Frame, Sampling, Splicer
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
@@ -33,7 +32,7 @@ class Chat(WireDialect):
     endpoint = "chat/completions"
     history_key = "messages"
 
-    def read(self, body: Json) -> Conversation:
+    def read_messages(self, body: Json) -> Conversation:
         messages: list[Message] = []
         items = objects_at(body.get("messages"), ("messages",))
         if not items:
@@ -51,7 +50,6 @@ class Chat(WireDialect):
         tools = [_read_tool(tool, index) for index, tool in enumerate(objects_at(body.get("tools") or [], ("tools",)))]
         return Conversation(
             messages,
-            split_steps(messages),
             tools,
             max_output_tokens=as_count(body.get("max_completion_tokens") or body.get("max_tokens")) or None,
             several_choices=as_count(body.get("n")) > 1,

@@ -22,7 +22,6 @@ from gistline.policies.conversation import Call, Conversation, Json, Message, Pa
 from gistline.policies.edits import Clearing, Edits, HiddenTurn
 from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.steps import split_steps
 from gistline.policies.upstream import Frame, ProxyError, Sampling, Splicer
 
 _ROLES: dict[str, Role] = {"assistant": "assistant", "system": "system"}
@@ -44,7 +43,7 @@ class Messages(WireDialect):
     endpoint = "messages"
     history_key = "messages"
 
-    def read(self, body: Json) -> Conversation:
+    def read_messages(self, body: Json) -> Conversation:
         system, _ = self.read_content(body.get("system"), ("system",), as_one=False)
         messages = [Message("system", 0, 0, system)] if system else []
         items = objects_at(body.get("messages"), ("messages",))
@@ -60,7 +59,6 @@ class Messages(WireDialect):
         ]
         return Conversation(
             messages,
-            split_steps(messages),
             tools,
             max_output_tokens=as_count(body.get("max_tokens")) or None,
             structured_output=bool(body.get("output_format") or as_object(body.get("output_config")).get("format")),

@@ -12,7 +12,6 @@ from gistline.policies.conversation import Call, Conversation, Json, Message, Ro
 from gistline.policies.edits import HiddenTurn
 from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
-from gistline.policies.steps import split_steps
 from gistline.policies.upstream import Frame, ProxyError, Sampling, Splicer
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
@@ -26,7 +25,7 @@ class Responses(WireDialect):
     history_key = "input"
     text_types = ("input_text", "output_text", "text")
 
-    def read(self, body: Json) -> Conversation:
+    def read_messages(self, body: Json) -> Conversation:
         instructions, given = as_text(body.get("instructions")), body.get("input")
         messages = [Message("system", 0, 0, [Text(instructions, ("instructions",))])] if instructions else []
         items = [] if given is None or type(given) is str else objects_at(given, ("input",), "a string or a list")
@@ -37,7 +36,6 @@ class Responses(WireDialect):
         has_reference = any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
         return Conversation(
             messages,
-            split_steps(messages),
             [_read_tool(tool, index) for index, tool in enumerate(objects_at(body.get("tools") or [], ("tools",)))],
             max_output_tokens=as_count(body.get("max_output_tokens")) or None,
             structured_output=as_object(as_object(body.get("text")).get("format")).get("type") not in (None, "text"),
