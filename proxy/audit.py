@@ -1,9 +1,11 @@
 """The audit record of one client request."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from secrets import token_hex
+
+from msgspec import to_builtins
 
 from gistline.adapters import tokens
 from gistline.policies.conversation import Json
@@ -53,7 +55,7 @@ def audit_record(entry: Entry, elapsed: float, bodies: bool) -> Json:
         "error": entry.error,
         "duration_ms": round((entry.replied - entry.started if entry.replied else elapsed) * 1000, 1),
         "tokenizer": tokens.TOKENIZER,
-        **asdict(account_for(request) if request else Account()),
+        **to_builtins(account_for(request) if request else Account()),
         "upstream_calls": len(request.journal.calls) if request else 0,
         "decisions": describe_decisions(request) if request else [],
     }

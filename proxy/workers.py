@@ -1,6 +1,7 @@
 """Runs the app in one process or several. SIGHUP reloads the config in each."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -63,6 +64,9 @@ def worker_app() -> FastAPI:
 
     if sys.platform != "win32":
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
+    # A request makes thousands of short-lived objects and hardly a cycle, so the collector's default is wasted work.
+    gc.freeze()
+    gc.set_threshold(20_000)
     log.info("Process %d is serving.", os.getpid())
     return app
 
