@@ -47,7 +47,9 @@ def run_workers(config: Config, path: Path | None, host: str, listener: socket.s
     if workers == 1:
         uvicorn.Server(server).run([listener])
     else:
-        with TemporaryDirectory(prefix="gistline-metrics-") as folder:
+        # Workers map their metrics into memory, and a mapped file on a full disk would kill them.
+        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        with TemporaryDirectory(prefix="gistline-metrics-", dir=in_memory) as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
             _Supervisor(server, sockets=[listener]).run()
 

@@ -1,7 +1,6 @@
 """The dashboard in headless Chromium, and who may see it."""
 
 import asyncio
-import json
 import shutil
 from itertools import islice
 
@@ -10,6 +9,7 @@ import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
+from gistline.adapters.json_body import parse_object
 from gistline.adapters.recordings import read_recordings
 from gistline.proxy.app import create_app
 from tests.support import servers
@@ -21,6 +21,7 @@ from tests.test_relay import CHAT, HELLO
 from tests.test_reports import HOSTILE
 
 PATHS = ("/dashboard", "/dashboard/data", "/metrics")
+CONCLUSION = {"conclusion": "The results name the person, the place and the year."}
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
@@ -46,12 +47,8 @@ def play(proxy, provider, recording, model):
 
         def answer(seen, turn=turn):
             asked = [name for name, schema in seen.tools.items() if "conclusion" in schema.get("properties", ())]
-            conclusion = {"conclusion": "The results name the person, the place and the year."}
-            calls = [
-                (call.name, (conclusion if call.name in asked else {}) | json.loads(call.arguments))
-                for call in turn.calls
-            ]
-            return Say(turn.text, calls)
+            calls = [(call.name, parse_object(call.arguments.encode()) or {}) for call in turn.calls]
+            return Say(turn.text, [(name, CONCLUSION | given if name in asked else given) for name, given in calls])
 
         provider.model = answer
         proxy.http.post(CHAT, json=body).raise_for_status()

@@ -140,9 +140,10 @@ def test_the_control_group_is_compared_by_real_bill_and_steps(log, report):
             *(record(1000, sent, conversation_id=id, arm=arm) for id, (arm, n, sent) in runs.items() for _ in range(n))
         )
         + lines(record(route="other"))
+        + lines(*(record(1000, 1000, conversation_id="twice", arm="control", turn=n) for n in (1, 2, 3) * 2))
     )
     control, live = report(log)["real"]["control"]
-    assert (control["steps"], control["bill"]["mean"]) == ({"mean": 3, "margin": None}, 3)
+    assert (control["steps"], control["bill"]["mean"]) == ({"mean": 3, "margin": 0}, 3)
     assert (live["steps"], live["bill"]["mean"]) == (pytest.approx({"mean": 4, "margin": 1.96}), pytest.approx(1.6))
 
 

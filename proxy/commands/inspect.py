@@ -56,6 +56,8 @@ def _named(start: str, logs: list[Path]) -> str:
 
 def _print_turns(name: str, turns: list[Json]) -> None:
     print(printable(f"Conversation {name}: route {turns[-1]['route']}, model {turns[-1]['model']}, {turns[-1]['arm']}"))
+    if (runs := sum(turn["turn"] == 1 and not turn["failed_requests"] for turn in turns)) > 1:
+        print(f"{runs} runs opened with the same messages, and so share this id.")
     if any(turn["book"] == "estimate" for turn in turns):
         print("Turns marked `estimate` went upstream unchanged, and show what the policy would have done.")
     print()

@@ -30,6 +30,8 @@ class Conversation:
     changed: dict[str, Decision] = field(default_factory=dict)
     """The latest decision on each result, by its id. One policy may keep what another changes."""
     recalled: tuple[str, ...] = ()
+    runs: int = 0
+    """Runs that open alike share an id."""
 
     def row(self, book: Book) -> Json:
         about = {"name": self.id, "route": self.route, "model": self.model, "arm": self.arm}
@@ -76,9 +78,10 @@ class Findings:
             push = heapq.heappush if len(heap) < self._top else heapq.heappushpop
             push(heap, (abs(saved), self.conversations, conversation))
         steps, bill = self._arms[conversation.route, conversation.arm]
-        steps.add(tally.requests - tally.failed_requests)
+        runs = conversation.runs or 1
+        steps.add((tally.requests - tally.failed_requests) / runs)
         if not tally.unpriced_requests:
-            bill.add(tally.bill)
+            bill.add(tally.bill / runs)
 
     def add_results(self, conversation: Conversation) -> None:
         changed = conversation.changed

@@ -51,8 +51,10 @@ class Ledger:
         conversation.tally.add(record)
         if not has_succeeded:
             return
+        if record.turn == 1:
+            conversation.runs += 1
         kept, changed = conversation.kept, conversation.changed
-        if len(kept) + len(changed) > _MOST_RESULTS + 2 * len(record.decisions):  # runs that open alike share an id
+        if len(kept) + len(changed) > _MOST_RESULTS + 2 * len(record.decisions):  # many runs under one id
             self._findings.add_results(conversation)
             kept, changed, conversation.recalled = {}, {}, ()
             conversation.kept, conversation.changed = kept, changed

@@ -52,7 +52,7 @@ def _print_totals(real: Json) -> None:
         "Requests": "{requests:,} in {conversations:,} conversations; {failed_requests:,} failed, "
         "{unpriced_requests:,} had no price",
         "Losses": "{requests_with_loss:,} requests grew, by {tokens_lost:,} tokens; "
-        "{conversations_with_loss:,} conversations ended with a loss",
+        "{conversations_with_loss:,} of the conversations ended with a loss",
         "Output added": "{output_tokens_added:,} tokens",
     }
     lines = {name: text.format_map(totals) for name, text in lines.items()} | {

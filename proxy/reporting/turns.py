@@ -47,13 +47,13 @@ def details_of(line: bytes) -> _Details:
 
 
 def describe_turns(lines: Iterable[tuple[Record, bytes]]) -> list[Json]:
-    """A turn lists only the decisions that the one before did not hold. It has no prompt text."""
+    """A turn lists only the decisions that no earlier one held. It has no prompt text."""
     turns: list[Json] = []
     before: set[tuple[str, str, str]] = set()
     for record, details in sorted(((record, details_of(line)) for record, line in lines), key=lambda x: x[0].time):
         decisions, figures = (details.estimate or details).decisions, figures_of(record)
         news = [d for d in decisions if not d.result or d.scores or (d.result, d.action, d.reason) not in before]
-        before = {(d.result, d.action, d.reason) for d in decisions} or before
+        before |= {(d.result, d.action, d.reason) for d in decisions}
         turns.append(
             {name: getattr(record, name) for name in ("turn", "route", "model", "arm", "status", "error")}
             | {"time": record.time.astimezone(UTC).isoformat(), "request_id": details.request_id}

@@ -96,7 +96,7 @@ function tiles({ totals, results, conclusions }) {
       ? "No price is known. Add one under prices in the config."
       : `${percent(totals.share_of_cost_saved)} of ${dollars(totals.cost_original)}${unpriced}`),
     tile("Conversations", whole(totals.conversations), "",
-      `${whole(totals.conversations_with_loss)} with a loss; ${whole(totals.failed_requests)} of ${whole(totals.requests)} requests failed`),
+      `${whole(totals.conversations_with_loss)} with a loss; ${whole(totals.failed_requests)} requests failed`),
     tile("Recall rate", percent(results.recall_rate), "",
       `of ${whole(results.hidden)} hidden results` + (conclusions.due ? `; ${percent(conclusions.usable_rate)} of conclusions usable` : "")));
 }
@@ -148,7 +148,7 @@ function summary({ real, estimate, spend, recent, over_time }) {
       card("Why nothing was done", table(real.reasons, [
         ["Reason", (row) => row.reason, "text"],
         ["Action", (row) => row.action, "text wide"],
-        ["Count", (row) => `${whole(row.count)} ${row.unit}`],
+        ["Count", (row) => `${whole(row.count)}\u00a0${row.unit}`],
       ])),
       real.tools_left_alone.length && card("Large results left alone", table(real.tools_left_alone, [
         ["Tool", (row) => row.tool, "text"],
@@ -170,11 +170,11 @@ function scores({ turn, decision }) {
     const isSent = isOwn ? !decision.left_out?.includes(Number(number)) : decision.admitted_late?.includes(hit);
     const height = 2 + (46 * (values[at] - low)) / (high - low || 1);
     return svg("g", {}, svg("title", {}, `${hit}: ${score}`),
-      svg("rect", { class: isSent ? "sent" : "direct", x: 30 * at + 3, y: 62 - height, width: 24, height }),
-      svg("text", { x: 30 * at + 15, y: 59 - height, "text-anchor": "middle" }, values[at].toFixed(Math.abs(values[at]) < 10 ? 2 : 0)),
-      svg("text", { x: 30 * at + 15, y: 75, "text-anchor": "middle" }, isOwn ? `#${number}` : "old"));
+      svg("rect", { class: isSent ? "sent" : "direct", x: 36 * at + 4, y: 62 - height, width: 28, height }),
+      svg("text", { x: 36 * at + 18, y: 59 - height, "text-anchor": "middle" }, values[at].toFixed(Math.abs(values[at]) < 10 ? 2 : 0)),
+      svg("text", { x: 36 * at + 18, y: 75, "text-anchor": "middle" }, isOwn ? `#${number}` : "old"));
   });
-  return html("div", "", note(`Turn ${turn}, ${decision.tool ?? ""}`), svg("svg", { width: 30 * entries.length, height: 78 }, bars));
+  return html("div", "", note(`Turn ${turn}, ${decision.tool ?? ""}`), svg("svg", { width: 36 * entries.length, height: 78 }, bars));
 }
 
 async function showConversation(row) {
