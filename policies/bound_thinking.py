@@ -47,7 +47,7 @@ class AppendOnly:
             # Lost state cannot be told from a run that began without the proxy, for which this drops nothing.
             request.edits.drop_thinking = True
             request.note(NAME, "thinking_may_be_dropped", "state_missing")
-            if signed[0] not in turns:
+            if not any(step in turns for step in signed):
                 return False
         request.searcher = searcher
         return True

@@ -1,6 +1,7 @@
 """Writes a result in fewer tokens and loses nothing: JSON without escapes and repeated keys, each passage once."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,31 +10,36 @@ import msgspec
 from gistline.policies.text_cache import cached_by_text
 
 SHORTEST_PASSAGE = 160
-_OPENING = 32
+_OPENING, _ENDING = 24, 16
 _FEWEST_ROWS = 3
 _DEEPEST = 16
 _LONGEST_JSON = 2_000_000  # parsing more would hold up other requests
 
 
 def passages(text: str) -> frozenset[str]:
-    """The long strings of a JSON result, or the long lines of any other."""
+    """The long strings of a JSON result, or the long lines of any other. One with a URL is better left for copying."""
     return _read(text)[1]
 
 
+def pointer(passage: str) -> str:
+    return " ".join(f"(as above: {passage[:_OPENING]}…{passage[-_ENDING:]})".split())
+
+
 def compact(text: str, shown: frozenset[str] = frozenset()) -> str:
-    """Each passage that is in `shown`, or earlier in the text, becomes a pointer to its opening words."""
+    """Each passage that is in `shown`, or earlier in the text, becomes a pointer to its first and last words."""
     return _compact(text, shown)
 
 
 @cached_by_text
 def _compact(text: str, shown: frozenset[str]) -> str:
-    seen, (value, _) = set(shown), _read(text)
+    seen, (value, own) = set(shown), _read(text)
+    fitting = Counter(map(pointer, own))
 
     def once(passage: str) -> str:
-        if len(passage) < SHORTEST_PASSAGE:
+        if passage not in own:
             return passage
-        if passage in seen:
-            return f"(as above: {' '.join(passage[:_OPENING].split())}…)"
+        if passage in seen and fitting[name := pointer(passage)] == 1:
+            return name
         seen.add(passage)
         return passage
 
@@ -52,7 +58,9 @@ def _read(text: str) -> tuple[Any, frozenset[str]]:
     except (ValueError, RecursionError):
         value = text
     pieces = text.split("\n") if type(value) is str else _strings(value)
-    return None if type(value) is str else value, frozenset(piece for piece in pieces if len(piece) >= SHORTEST_PASSAGE)
+    return None if type(value) is str else value, frozenset(
+        piece for piece in pieces if len(piece) >= SHORTEST_PASSAGE and "://" not in piece
+    )
 
 
 def _unwrapped(value: Any, depth: int) -> Any:

@@ -12,6 +12,7 @@ from gistline.policies.concluding import NAME, Note, keep_conclusion, why_unconc
 from gistline.policies.conversation import Result, Step
 from gistline.policies.first_read import FirstRead
 from gistline.policies.governor import Governor
+from gistline.policies.memory import Signature
 from gistline.policies.options import misplaced
 from gistline.policies.prose import Selection
 from gistline.policies.server_clearing import clear_on_the_server
@@ -51,6 +52,8 @@ class Concise:
             async for event in events:
                 if isinstance(event, Answer) and request.carrier:
                     await compute(request.size, keep_conclusion, request, rewrite.awaiting_conclusion, event)
+                if isinstance(event, Answer) and request.searcher and rewrite.governor:
+                    rewrite.governor.remember(Signature.of(event.screen.shown_text, event.screen.shown_calls))
                 yield event
         if rewrite.governor:
             await rewrite.governor.learn()
@@ -84,7 +87,6 @@ class _Rewrite:
                 request.note(NAME, "kept", "would_not_pay", result)
         elif request.searcher:
             self.awaiting_conclusion = await clear_on_the_server(request, options, options.keep_last, prose)
-            waiting = {result for results in prose.values() for result in results}
         else:
             folded, waiting = await self._conclude_and_fold(since)
         will_fold = (
@@ -94,8 +96,8 @@ class _Rewrite:
             mark_before_newest_results(request)
         if options.compact:
             await compute(request.size, self._reading.write, folded, waiting)
-        if self.governor:
-            self.governor.remember()
+        if self.governor and not request.searcher:
+            self.governor.remember(None)
         if not request.preview:
             await request.memory.save()
 

@@ -103,6 +103,8 @@ class Conversation:
     several_choices: bool = False
     structured_output: bool = False
     server_side_history: bool = False
+    server_may_drop: bool = False
+    """The client lets the provider clear or truncate the history."""
     server_can_clear: bool = False
     """The dialect can ask the provider to clear old results, and the client does not do so itself."""
 

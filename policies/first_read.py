@@ -1,8 +1,9 @@
 """Keeps each result's compact form the same from turn to turn, and each passage that it points to in the prompt."""
 
 from collections.abc import Collection, Iterable
+from math import inf
 
-from gistline.policies.compaction import compact, passages
+from gistline.policies.compaction import compact, passages, pointer
 from gistline.policies.conversation import Result, Step, estimate
 from gistline.policies.upstream import Request
 
@@ -15,6 +16,7 @@ class FirstRead:
     def __init__(self, request: Request, prose: dict[Step, list[Result]]) -> None:
         self._request, self._prose = request, prose
         self._given = {result: request.shown(result) for results in prose.values() for result in results}
+        self._first_doubt: dict[str, int] | None = None
         self._sources: dict[Step, list[Result]] = {}
 
     async def load(self) -> None:
@@ -49,9 +51,11 @@ class FirstRead:
         request = self._request
         current = request.conversation.current
         is_new = current in self._prose and current not in self._sources
+        # A provider that clears or truncates results does not know what points to them.
+        may_point = not (request.searcher or request.conversation.server_may_drop)
         if is_new:
             own = self._passages(self._prose[current])
-            read = (result for step in self._prose if step.turn for result in self._prose[step])
+            read = (result for step in self._prose if step.turn and may_point for result in self._prose[step])
             usable = (result for result in read if result not in folded and result not in not_sources)
             self._sources[current] = [result for result in usable if own & passages(self._given[result])]
         for step, sources in self._sources.items():
@@ -60,12 +64,26 @@ class FirstRead:
                 if result in folded:
                     continue
                 given = self._given[result]
-                if (text := compact(given, shown & passages(given))) != given:
+                repeats = self._unmistakable(shown & passages(given), step) if may_point else frozenset()
+                if (text := compact(given, repeats)) != given:
                     request.edits.results[result] = text
                     request.note(NAME, "compacted", result=result)
                 shown |= passages(given)
         if is_new and any(request.shown(result) != self._given[result] for result in self._prose[current]):
             request.memory.add(NAME, current, [source.id for source in self._sources[current]])
+
+    def _unmistakable(self, repeats: frozenset[str], step: Step) -> frozenset[str]:
+        """Those whose pointer fits no other passage up to that step."""
+        if not repeats:
+            return repeats
+        if self._first_doubt is None:
+            self._first_doubt, owners = {}, dict[str, str]()
+            for position, results in enumerate(self._prose.values()):
+                for passage in self._passages(results):
+                    if owners.setdefault(name := pointer(passage), passage) != passage:
+                        self._first_doubt.setdefault(name, position)
+        position = list(self._prose).index(step)
+        return frozenset(passage for passage in repeats if self._first_doubt.get(pointer(passage), inf) > position)
 
     def _passages(self, results: Iterable[Result]) -> frozenset[str]:
         return frozenset().union(*(passages(self._given[result]) for result in results))

@@ -15,7 +15,7 @@ from gistline.policies import experience as learnt
 from gistline.policies.conversation import Message, Result, Step, estimate
 from gistline.policies.experience import Experience, add_experience, recall_experience
 from gistline.policies.first_read import FirstRead
-from gistline.policies.memory import StoreError
+from gistline.policies.memory import Signature, StoreError
 from gistline.policies.pricing import Price, Usage
 from gistline.policies.upstream import Request
 
@@ -104,9 +104,10 @@ class Governor:
         """A result that is kept out of the cache and then stays is paid for twice."""
         return not self._caches or sum(self._sizes()[:-2]) >= self._price.smallest_cached
 
-    def remember(self) -> None:
-        if self._plan != Plan():
-            self._request.memory.add(NAME, self._steps[-1], self._plan)
+    def remember(self, reply: Signature | None) -> None:
+        """Runs that open alike share a first step. Where thinking is bound to the tools, each needs its own plan."""
+        if self._plan != Plan() or (reply and not self._request.conversation.is_signed_from(self._steps[0])):
+            self._request.memory.add(NAME, self._steps[-1], self._plan, reply)
 
     async def learn(self) -> None:
         request = self._request

@@ -15,6 +15,8 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+    cache_write_1h: int = 0
+    """The part of `cache_write` that is kept for an hour, at twice the input price."""
 
     @property
     def prompt(self) -> int:
@@ -45,4 +47,5 @@ class Price(Options):
 
     def cost(self, usage: Usage) -> float:
         uncached = usage.input * self.input + usage.output * self.output
+        uncached += usage.cache_write_1h * max(0, 2 * self.input - self.write)
         return (uncached + usage.cache_read * self.read + usage.cache_write * self.write) / 1e6

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import msgspec
 
 from gistline.policies.chunks import split
-from gistline.policies.conversation import Call, Conversation, Json, Step
+from gistline.policies.conversation import Call, Json, Step
 from gistline.policies.edits import RECALL_TOOL, HiddenTurn
 from gistline.policies.memory import Signature, StoreError
 from gistline.policies.screen import Screen
@@ -65,7 +65,7 @@ class _Exchange:
 
     def __init__(self, upstream: Upstream, request: Request) -> None:
         self._upstream, self._request, self._conversation = upstream, request, request.conversation
-        self._tool, self._tag = recall_channel(request.conversation)
+        self._tool, self._tag = recall_channel(request)
         self._hidden: list[Round] = []
         self._recalled_chars = 0
         self._head: Head | None = None
@@ -88,7 +88,11 @@ class _Exchange:
             if self._splicer is None or self._head is None:
                 return
             asked = self._asked(screen)
-            acts = bool(screen.shown_calls or (asked and asked.tag and find_action(screen.shown_text)))
+            acts = bool(
+                screen.shown_calls
+                or screen.has_built_in_call
+                or (asked and asked.tag and find_action(screen.shown_text))
+            )
             is_blank = bool(screen.removed) and not acts and not screen.shown_text.strip()
             if asked and not acts and self._reply.finish == "complete":
                 if not attempt.edits:
@@ -244,9 +248,10 @@ class _Exchange:
             request.note(NAME, "not_saved", "store_failed", error=str(error))
 
 
-def recall_channel(conversation: Conversation) -> tuple[str, str]:
+def recall_channel(request: Request) -> tuple[str, str]:
     """The tool or the tag by which the model can ask for recall; neither where it could not work."""
-    if conversation.several_choices or conversation.is_prefill:
+    conversation = request.conversation
+    if conversation.several_choices or (conversation.is_prefill and not request.profile.binds_thinking):
         return "", ""
     if conversation.tools:
         return ("" if any(tool.name == RECALL_TOOL for tool in conversation.tools) else RECALL_TOOL), ""

@@ -22,6 +22,8 @@ class Screen:
         self, carrier: Carrier | None, recall_tool: str = "", recall_tag: str = "", hides_clearing: bool = False
     ) -> None:
         self.hides_clearing = self.hid_more = hides_clearing
+        self.has_built_in_call = False
+        """The client must run something that is no function, such as a shell call."""
         self._carrier, self._recall_tool, self._recall_tag = carrier, recall_tool, recall_tag
         tags = [name for name in (carrier.name if carrier and not carrier.functions else "", recall_tag) if name]
         self._tags = TagFilter(tags, last=recall_tag) if tags else None

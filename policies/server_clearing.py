@@ -23,8 +23,11 @@ async def clear_on_the_server(
     carrier.ask(request, searcher.name)
     notes = await request.memory.load(NAME, Note)
     reasons = {result: selection.reason_to_leave(result, conversation) for result in conversation.results()}
-    tools = {result.call.name for result in reasons if not reasons[result]} | {searcher.name}
-    tools -= {result.call.name for result in reasons if reasons[result] not in ("", "small")}
+    first_reasons: dict[str, str] = {}  # a tool's first large result settles it, or cleared ones could come back
+    for result, reason in reasons.items():
+        if reason != "small":
+            first_reasons.setdefault(result.call.name, reason)
+    tools = {name for name, reason in {searcher.name: "", **first_reasons}.items() if not reason}
     covered = {step: [result for result in step.results if result.call.name in tools] for step in conversation.steps}
     read = [result for step, results in covered.items() if step.turn for result in results]
     kept_whole = set(read[-keep_last:] if keep_last else ())
@@ -32,6 +35,7 @@ async def clear_on_the_server(
     for step, results in covered.items():
         note = notes.get(step) if step.turn else None
         reason = why_unconcluded(step, note) or ("keep_last" if kept_whole.intersection(results) else "")
+        reason = reason or next((reasons[result] for result in results if reasons[result] not in ("", "small")), "")
         if reason and results and not keep_from:
             keep_from = [result.call.id for result in results]
         for result in prose.get(step, ()):

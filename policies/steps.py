@@ -71,6 +71,8 @@ def split_steps(messages: list[Message]) -> list[Step]:
 @lru_cache(maxsize=128)
 def _without_clock(prompt: str) -> str:
     """Other dates, such as a customer's, tell conversations apart."""
+    if prompt.startswith("x-anthropic-billing-header:"):  # Claude Code's, with a checksum of each request
+        prompt = prompt.partition("\n")[2]
     return "\n".join(_CLOCK.sub("", line) if _CLOCK_WORDS.search(line) else line for line in prompt.split("\n"))
 
 

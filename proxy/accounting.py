@@ -52,7 +52,9 @@ def account_for(request: Request) -> Account:
             output = max(0, account.usage.output - account.output_tokens_added)
             cleared = last_own.reply.cleared_tokens * bool(last_own.request.edits.clearing)
             scale = (own.prompt + cleared) / own_counted  # the provider's tokenizer, not ours, is the one that bills
+            for_an_hour = own.cache_write_1h / max(own.cache_write, 1)
             own = _direct_usage(request, account.input_tokens_original, scale, output, price)
+            own.cache_write_1h = round(own.cache_write * for_an_hour)
         account.cost_original = price.cost(own)
     return account
 

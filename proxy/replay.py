@@ -71,8 +71,11 @@ class Replay:
         self._playback, self._store = Playback(), InMemoryStore()
         self._routes = Routes(config, stand_in=self._playback)
         self._route = self._routes.named(route)
+        if self._route.policy == "thinkqe":
+            raise InputError(f"Route `{route}` rewrites queries, so it has no conversations to replay.")
         self._model, self._recorded, self._writer = model, recorded, writer
         self._target = self._route.target(self._route.config.model or model)
+        self.binds_thinking = self._target.profile.binds_thinking
         self.cache: CacheModel = cache or ("breakpoints" if self._target.profile.cache_marks else "automatic")
         self._selection = next((p for p in self._route.policies if isinstance(p, ConciseOptions)), ConciseOptions())
 
@@ -127,7 +130,7 @@ class Replay:
                 if call.reply.usage and (known := call.request.target.price)
             )
             if with_evidence and not calls[-1].request.auxiliary:
-                can_recall = request.recall_from is not None and any(recall_channel(request.conversation))
+                can_recall = request.recall_from is not None and any(recall_channel(request))
                 totals.evidence += retention(
                     request.conversation, CHAT.read(calls[-1].body), turn, recording.answers(turn), can_recall
                 )

@@ -62,6 +62,14 @@ def test_escapes_go_and_numbers_keep_their_spelling():
     )
 
 
+def test_a_pointer_never_fits_two_passages(agent, provider):
+    near, far = (f"{passage(1)} It is {distance} km away. {passage(2)}" for distance in (5, 500))
+    agent.step(provider, search("first"), results=[f"{near}\n{far}\n{passage(3, 4)}"])
+    agent.step(provider, search("second", ""), results=[f"{far}\n{passage(3, 4)}\n{passage(4, 4)}"])
+    agent.ask()
+    assert provider.last.seen.results[1].startswith(f"{far}\n(as above: ")
+
+
 def test_a_repeated_passage_is_left_out_only_while_its_copy_is_there(agent, provider):
     def copies():
         return provider.last.seen.text.count(passage("b", 4))

@@ -125,3 +125,25 @@ def test_server_side_history_passes_through(proxy, provider):
     agent.ask()
     assert provider.last.body == agent.last_request
     assert proxy.audit(2)[1]["decisions"][0]["reason"] == "server_side_history"
+
+
+def test_runs_that_open_alike_keep_their_own_tools(claude, start, provider):
+    proxy = start(one_route(provider, "auto"))
+    early = claude(proxy)
+    early.step(provider, think("first"))
+    teacher = claude(proxy, system="Another prompt.")
+    for number in range(6):
+        teacher.step(provider, think(f"q{number}"), results=[hits(f"q{number}", 200)])
+    claude(proxy).step(provider, think("first", ""))
+    assert "conclusion" in provider.last.seen.tools["search"]["properties"]
+    early.ask()
+    assert provider.last.seen.of("thinking") == ["About first."]
+
+
+def test_a_record_among_the_searches_brings_no_cleared_result_back(claude, proxy, provider):
+    agent, table = claude(proxy), str([{"flight": n, "price": 70 + n} for n in range(40)])
+    agent.step(provider, think("first", ""))
+    agent.step(provider, think("flights", FACT), results=[table])
+    agent.step(provider, think("third", "More."))
+    agent.ask()
+    assert provider.last.seen.results == [CLEARED, table, hits("third")]

@@ -40,6 +40,8 @@ def _place(draft: Draft, message: Message, history_key: str, text_type: str) -> 
     if message.end == 0 or type(draft.body[history_key]) is not list:
         return None
     item = draft.body[history_key][message.end - 1]
+    if item.get("type", "message") not in ("message", "function_call_output", "custom_tool_call_output"):
+        return None
     path: Path = (history_key, message.end - 1, key := "output" if "output" in item else "content")
     if type(content := item.get(key)) is str and content:
         draft.set(path, content := [{"type": text_type, "text": content}])

@@ -62,6 +62,7 @@ class Messages(WireDialect):
             tools,
             max_output_tokens=as_count(body.get("max_tokens")) or None,
             structured_output=bool(body.get("output_format") or as_object(body.get("output_config")).get("format")),
+            server_may_drop=any(not kind.startswith("clear_thinking") for kind in own_edits),
             server_can_clear=not any(kind.startswith("clear_tool_uses") for kind in own_edits),
         )
 

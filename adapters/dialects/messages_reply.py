@@ -1,5 +1,7 @@
 """Reads a Messages response, streamed or whole, into the reply that the model wrote."""
 
+from dataclasses import replace
+
 from gistline.adapters.dialects.base import ReplyReader, add_to
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, parse_object
 from gistline.policies.conversation import Call, Json
@@ -17,7 +19,8 @@ _STREAMED_TEXT = ("text", "thinking", "signature", "partial_json", "content")
 
 
 def read_messages_usage(usage: Json) -> Usage:
-    return Usage(*(as_count(usage.get(name)) for name in _COUNTS))
+    for_an_hour = as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    return replace(Usage(*(as_count(usage.get(name)) for name in _COUNTS)), cache_write_1h=for_an_hour)
 
 
 def add_messages_usage(usage: Json, extra: Usage) -> None:
@@ -28,7 +31,7 @@ def add_messages_usage(usage: Json, extra: Usage) -> None:
 def latest_counts(counts: Json, data: Json) -> Json:
     """A stream gives its usage at its start, and again, in part, at its end."""
     given = as_object((as_object(data.get("message")) or data).get("usage"))
-    return counts | {name: given[name] for name in _COUNTS if given.get(name) is not None}
+    return counts | {name: given[name] for name in (*_COUNTS, "cache_creation") if given.get(name) is not None}
 
 
 class MessagesReader(ReplyReader):
@@ -66,7 +69,9 @@ class MessagesReader(ReplyReader):
                 block["input"] = parse_object(text.encode()) or block.get("input") or {}
             else:
                 block[key] = as_text(block.get(key)) + text
-        blocks = [block for block in self._blocks.values() if block.get("text") != ""]
+        blocks = [
+            block for block in self._blocks.values() if as_text(block.get("text", "no text")).strip()
+        ]  # the API takes no blank one
         calls = [
             Call(as_text(block.get("id")), as_text(block.get("name")), encode(block.get("input")).decode())
             for block in blocks

@@ -39,6 +39,7 @@ class Responses(WireDialect):
             [_read_tool(tool, index) for index, tool in enumerate(objects_at(body.get("tools") or [], ("tools",)))],
             max_output_tokens=as_count(body.get("max_output_tokens")) or None,
             structured_output=as_object(as_object(body.get("text")).get("format")).get("type") not in (None, "text"),
+            server_may_drop=body.get("truncation") == "auto" or bool(body.get("context_management")),
             server_side_history=has_reference or any(map(body.get, _HELD_BY_THE_SERVER)),
         )
 
@@ -62,7 +63,7 @@ class Responses(WireDialect):
         elif kind == "reasoning":
             message.reasoning = "".join(as_text(part.get("text")) for part in as_objects(item.get("content")))
             message.signed = bool(item.get("encrypted_content") or item.get("signature"))
-        elif not kind.endswith("_call"):
+        elif not kind.endswith(("_call", "mcp_list_tools", "mcp_approval_request")):
             message.role, message.media = "user", self.without_cache_marks(item)
         return message
 

@@ -25,6 +25,8 @@ def screen_item(item: Json, screen: Screen, cut_off: bool) -> bool:
         item["arguments"] = screen.whole_call(as_text(item.get("call_id")), name, as_text(item.get("arguments")))
     elif item.get("type") == "custom_tool_call":
         screen.whole_call(as_text(item.get("call_id")), as_text(item.get("name")), encode(item.get("input")).decode())
+    elif item.get("call_id") or item.get("type") == "mcp_approval_request":
+        screen.has_built_in_call = True
     for part in as_objects(item.get("content")):
         if part.get("type") == "output_text":
             _set_text(part, "text", screen.whole_text(as_text(part.get("text")), cut_off))
@@ -171,7 +173,7 @@ class ResponsesSplicer:
         self._output.append(whole)
         if item.call is not None:
             return self._close(item, 0, whole, "arguments", event, out)
-        if whole.get("type") == "custom_tool_call":
+        if "content" not in whole:
             screen_item(whole, self._screen, cut_off=False)
         parts = [
             (at, part) for at, part in enumerate(as_objects(whole.get("content"))) if part.get("type") == "output_text"

@@ -21,7 +21,7 @@ _WAYS = {
         "With ConCise: a result is read once, and its conclusion stays",
     ),
 }
-_HINTS = ('Search for "old observatory dome".', 'Search for "river of Quillmarket".')
+_HINTS = ('Search for "observatory telescope opened".', 'Search for "Quillmarket town river".')
 _HITS, _SEARCHES = 4, 1 + len(_HINTS)
 
 
@@ -54,7 +54,7 @@ async def _demo(model: str) -> None:
     print()
     headers = ["Route", "From the agent", "Sent", "Saved", "Scorer read", "Output added", "Seconds"]
     print_table(headers, rows, "The audit: tokens over each run")
-    print("To serve your own agent: gistline serve")
+    print("A model this small often answers wrongly, with or without the proxy. For your own agent: gistline serve")
 
 
 def _print_run(run: Run, records: list[Json]) -> None:

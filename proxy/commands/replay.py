@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from argparse import Namespace
 from contextlib import aclosing
 from dataclasses import replace
@@ -23,6 +24,10 @@ from gistline.proxy.routes import Routes
 from gistline.proxy.terminal import dollars, percent, print_table
 
 _UNPRICED_MODEL = "replayed-model"
+_BOUND_THINKING = (
+    "This model binds its thinking to the prefix, which replay does not simulate. Live, a run that thinks saves "
+    "nothing in Chat Completions, and in Messages only what the provider clears."
+)
 
 
 def run(options: Namespace) -> None:
@@ -86,6 +91,8 @@ async def _replay(config: Config, options: Namespace) -> tuple[list[tuple[Path, 
             async with aclosing(Replay(tried, route.name, model, recorded, writer, options.cache)) as replay:
                 results += [(path, policy or route.name, await replay.file(path)) for path in options.files]
                 cache = replay.cache
+        if replay.binds_thinking:
+            print(_BOUND_THINKING, file=sys.stderr)
     return sorted(results, key=lambda result: options.files.index(result[0])), cache
 
 

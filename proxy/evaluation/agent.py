@@ -7,21 +7,20 @@ from dataclasses import dataclass, field
 import aiohttp
 
 from gistline.adapters.bm25 import SmallIndex
-from gistline.adapters.json_body import as_object, as_objects, as_text, parse_object
+from gistline.adapters.json_body import as_object, as_objects, as_text, parse_object, without_none
 from gistline.adapters.questions import Question
 from gistline.policies.conversation import Json
 from gistline.policies.upstream import ProxyError
 
-_SYSTEM = "Answer the question by searching the encyclopaedia. Search for one fact at a time."
-_LAST_CALL = "{} Answer from the search results, with just the name, date, number, or yes or no."
+_SYSTEM = "Answer the question by searching the encyclopaedia. Search for one fact at a time, and answer briefly."
+_LAST_CALL = "Using the search results above, answer in a few words: {}"
 
 
-def _tool(name: str, description: str, argument: str) -> Json:
-    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
-
-
-_TOOLS = [_tool("search", "Search the encyclopaedia.", "query"), _tool("finish", "Give the final answer.", "answer")]
+_SEARCH = {
+    "name": "search",
+    "description": "Search the encyclopaedia.",
+    "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+}
 
 
 class Library:
@@ -34,7 +33,9 @@ class Library:
     def search(self, query: str, hits: int, seen: set[int]) -> str:
         """Small models repeat their queries, so each search gives paragraphs that the run has not had yet."""
         scores = self._index.scores(query)
-        best = sorted(set(range(len(scores))) - seen, key=lambda at: (-scores[at], at))[:hits]
+        best = sorted({at for at, score in enumerate(scores) if score > 0} - seen, key=lambda at: (-scores[at], at))[
+            :hits
+        ]
         seen.update(best)
         return "\n\n".join(f"[{number}] {self._texts[at]}" for number, at in enumerate(best, 1)) or "No results."
 
@@ -60,34 +61,33 @@ class Agent:
     max_searches: int
 
     async def answer(self, question: str, hints: Sequence[str] = ()) -> Run:
-        """Small models neither search nor stop by themselves, so with `min_searches` both are forced."""
+        """Small models neither search nor stop by themselves, so the first searches can be forced."""
         run = Run([{"role": "system", "content": _SYSTEM}, {"role": "user", "content": question}])
         started, seen = time.monotonic(), set[int]()
-        for searches in range(self.max_searches + 1):
-            forced = "search" if searches < self.min_searches else None
-            if is_last := searches == self.max_searches:
-                run.messages.append({"role": "user", "content": _LAST_CALL.format(question)})
-                forced = "finish" if self.min_searches else None
-            elif 0 < searches <= len(hints):
+        tools = [{"type": "function", "function": _SEARCH}]
+        for searches in range(self.max_searches):
+            if 0 < searches <= len(hints):
                 run.messages.append({"role": "user", "content": hints[searches - 1]})
-            message = await self._ask(run, forced)
+            message = await self._ask(
+                run, tools=tools, tool_choice="required" if searches < self.min_searches else "auto"
+            )
             calls = as_objects(message.get("tool_calls"))
             arguments = [parse_object(as_text(call["function"].get("arguments")).encode()) or {} for call in calls]
-            if is_last or not calls or not all("query" in given for given in arguments):
-                answers = [str(given["answer"]) for given in arguments if "answer" in given]
-                run.answer = (answers[0] if answers else as_text(message.get("content"))).strip()
+            if not calls or not all("query" in given for given in arguments):
                 break
-            run.messages.append({key: value for key, value in message.items() if value is not None})
+            run.messages.append(without_none(**message))
             for call, given in zip(calls, arguments, strict=True):
                 found = self.library.search(str(given["query"]), self.hits, seen)
                 run.messages.append({"role": "tool", "tool_call_id": call["id"], "content": found})
-        run.seconds = time.monotonic() - started
+        if message.get("tool_calls"):
+            run.messages.append({"role": "user", "content": _LAST_CALL.format(question)})
+            # A small model that is still shown the tools writes one more call, whatever `tool_choice` says.
+            message = await self._ask(run, **({} if self.min_searches else {"tools": tools, "tool_choice": "none"}))
+        run.answer, run.seconds = as_text(message.get("content")).strip(), time.monotonic() - started
         return run
 
-    async def _ask(self, run: Run, forced: str | None) -> Json:
-        body = {**self.request, "messages": run.messages, "tools": _TOOLS}
-        if forced:
-            body["tool_choice"] = {"type": "function", "function": {"name": forced}}
+    async def _ask(self, run: Run, **fields: object) -> Json:
+        body = {**self.request, "messages": run.messages, **fields}
         path = f"/routes/{self.route}/v1/chat/completions"
         async with self.client.post(path, json=body, headers=self.headers) as response:
             raw = await response.read()
