@@ -18,6 +18,7 @@ class FirstRead:
         self._given = {result: request.shown(result) for results in prose.values() for result in results}
         self._first_doubt: dict[str, int] | None = None
         self._sources: dict[Step, list[Result]] = {}
+        self._sizes: dict[Result, float] = {}
 
     async def load(self) -> None:
         """A step with no note was first sent as it is, and stays so."""
@@ -45,7 +46,9 @@ class FirstRead:
         return sum(map(estimate, own & self._passages(results))) if own else 0
 
     def size(self, result: Result) -> float:
-        return estimate(compact(self._given[result]))
+        if result not in self._sizes:  # a very long history does not fit in the cache behind `compact`
+            self._sizes[result] = estimate(compact(self._given[result]))
+        return self._sizes[result]
 
     def write(self, folded: Collection[Result], not_sources: Collection[Result]) -> None:
         request = self._request

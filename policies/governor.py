@@ -17,7 +17,7 @@ from gistline.policies.experience import Experience, add_experience, recall_expe
 from gistline.policies.first_read import FirstRead
 from gistline.policies.memory import Signature, StoreError
 from gistline.policies.pricing import Price, Usage
-from gistline.policies.upstream import Request
+from gistline.policies.upstream import Request, UpstreamCall, compute
 
 NAME = "governor"
 _CONCLUSION, _EMPTY_CONCLUSION, _STUB = 60, 8, 24
@@ -114,21 +114,25 @@ class Governor:
         calls = [call for call in request.journal.calls if not call.request.auxiliary and call.status == 200]
         if not calls or not (request.conversation.tools or any(request.conversation.results())):
             return
+        runs, cache = await compute(request.size, self._lessons, calls[0])
+        with suppress(StoreError):
+            await add_experience(request, runs, cache)
+
+    def _lessons(self, call: UpstreamCall) -> tuple[dict[int, float], dict[int, float]]:
         runs: dict[int, float] = {}
         cache: dict[int, float] = {}
         if tokens := self._tokens_of(self._steps[-1]):
             runs = {learnt.PROSE_TURNS: 1, learnt.PROSE_TOKENS: tokens, learnt.REPEATED_TOKENS: self._repeated}
-        if self._prose and (usage := calls[0].reply.usage) and not self._plan.asks:
+        if self._prose and (usage := call.reply.usage) and not self._plan.asks:
             sizes = self._sizes()
             if not self._first_changed:
                 runs |= {
                     learnt.ESTIMATED_TOKENS: sum(sizes) / self._experience.scale,
                     learnt.BILLED_TOKENS: usage.prompt,
                 }
-            if calls[0].reply.reports_cache and self._caches:
+            if call.reply.reports_cache and self._caches:
                 cache = self._cache_lesson(usage, sizes)
-        with suppress(StoreError):
-            await add_experience(request, runs, cache)
+        return runs, cache
 
     def _cache_lesson(self, usage: Usage, sizes: list[float]) -> dict[int, float]:
         """Sizes are estimates, so a hit within a fifth of the expected one counts as whole."""
