@@ -11,7 +11,7 @@ from starlette.routing import Route
 from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.dialects.registry import DIALECTS
 from gistline.policies.upstream import ProxyError
-from gistline.proxy import rewriting
+from gistline.proxy import openapi, rewriting
 from gistline.proxy.completions import Completions, Preview
 from gistline.proxy.config import Config
 from gistline.proxy.endpoint import Endpoint
@@ -32,6 +32,7 @@ def create_app(config: Config) -> FastAPI:
         await gateway.aclose()
 
     app = FastAPI(title="gistline", lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.openapi = openapi.document  # type: ignore[method-assign]
     endpoints: list[tuple[str, Endpoint, list[str]]] = [
         *(
             (dialect.endpoint, Completions(gateway, dialect.endpoint, dialect), ["POST"])
@@ -54,7 +55,7 @@ def create_app(config: Config) -> FastAPI:
     async def healthz() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.get("/readyz", responses={503: {"description": "A local model is loading, or failed to load."}})
+    @app.get("/readyz")
     async def readyz() -> JSONResponse:
         readiness = await gateway.readiness()
         return JSONResponse(readiness, 200 if readiness["status"] == "ready" else 503)
