@@ -103,14 +103,17 @@ class Qrae:
             missing = [step for step in missing if not request.conversation.is_signed_from(step)]
         if not missing:
             return False
-        run = _Run(self._options)
-        for step, by_name in searches.items():
-            if step in missing:
-                notes[step] = {name: await self._decide(request, run, search) for name, search in by_name.items()}
-                request.memory.add(NAME, step, notes[step])
-            else:
-                for name, search in by_name.items():
+        run, steps = _Run(self._options), iter(searches)
+
+        def follow_until(undecided: Step) -> None:
+            while (step := next(steps)) is not undecided:
+                for name, search in searches[step].items():
                     run.follow(search, notes.get(step, {}).get(name))
+
+        for step in missing:
+            await compute(request.size, follow_until, step)
+            notes[step] = {name: await self._decide(request, run, search) for name, search in searches[step].items()}
+            request.memory.add(NAME, step, notes[step])
         return True
 
     async def _decide(self, request: Request, run: "_Run", search: Search) -> Verdict:

@@ -17,22 +17,23 @@ _FEWEST_PASSAGES = 4
 
 @dataclass(slots=True)
 class Hit:
-    search: "Search"
+    result: Result
+    layout: Layout
     position: int
     key: bytes
     """The same for the same words, wherever they are retrieved."""
 
     @property
     def chunk(self) -> Chunk:
-        return self.search.layout.chunks[self.position]
+        return self.layout.chunks[self.position]
 
     @property
     def id(self) -> str:
-        return f"{self.search.result.id}.{self.position + 1}"
+        return f"{self.result.id}.{self.position + 1}"
 
     @property
     def raw(self) -> str:
-        return self.search.layout.raw(self.chunk)
+        return self.layout.raw(self.chunk)
 
 
 class Search:
@@ -40,7 +41,7 @@ class Search:
         """With a `task`, the passages of a long page count as hits too."""
         self.result, self._task = result, task
         self.layout, keys = _split_with_keys(result.text)
-        self.hits = [Hit(self, position, key) for position, key in enumerate(keys)]
+        self.hits = [Hit(result, self.layout, position, key) for position, key in enumerate(keys)]
 
     def by_query(self) -> list[tuple[str, list[Hit]]]:
         """Empty for a page that the agent opened, and for a call with no query."""
@@ -60,8 +61,8 @@ class Search:
         """The result in its own format, with titles in place of some hits, and with hits of earlier searches."""
         layout, items = self.layout, []
         for hit in earlier:
-            is_alike = layout.is_list and hit.search.layout.is_list and hit.raw[0] == self.hits[0].raw[0]
-            is_alike = is_alike and hit.search.result.call.name == self.result.call.name
+            is_alike = layout.is_list and hit.layout.is_list and hit.raw[0] == self.hits[0].raw[0]
+            is_alike = is_alike and hit.result.call.name == self.result.call.name
             items.append(hit.raw if is_alike else layout.as_item(f"From an earlier search: {hit.raw}"))
         if left_out:
             items.append(layout.as_item(self.marker(left_out, was_read)))

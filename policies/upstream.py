@@ -254,5 +254,9 @@ class Request:
     def unedited(self) -> "Request":
         return replace(self, edits=Edits())
 
+    def release(self) -> None:
+        """Each call points back at its request, and that cycle would keep the bodies until a garbage collection."""
+        self.journal.calls.clear()
+
     def note(self, policy: str, action: str, reason: str = "", result: Result | None = None, **detail: Any) -> None:
         self.journal.decisions.append(Decision(policy, action, reason, result, detail or None))

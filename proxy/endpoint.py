@@ -142,6 +142,8 @@ class Endpoint(ABC):
         finally:
             if self.is_audited:
                 await self.gateway.audit.write(entry)
+            if entry.request:
+                entry.request.release()
 
     async def _report(self, connection: Connection, error: ProxyError) -> None:
         if connection.started:

@@ -38,7 +38,10 @@ async def estimate(route: Route, real: Request) -> Json | None:
         body = {**real.body, dialect.history_key: real.body[dialect.history_key][: turn.start]}
         earlier = [await _rehearse(route, real, body, None)]
     rehearsed = await _rehearse(route, real, real.body, reply)
-    return await asyncio.to_thread(_figures, real, [*earlier, rehearsed], dialect)
+    figures = await asyncio.to_thread(_figures, real, [*earlier, rehearsed], dialect)
+    for request in (*earlier, rehearsed):
+        request.release()
+    return figures
 
 
 async def _rehearse(route: Route, real: Request, body: Json, reply: Reply | None) -> Request:
