@@ -1,11 +1,11 @@
-# Every target sets up what it needs, in .venv, .venv-clients or .venv-peers.
+# Every target sets up what it needs, in .venv or a .venv-* beside it.
 PYTHON ?= python3
 BIN := .venv/bin
 
 # The release that the tests and benchmarks ran on.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo run test test-clients bench-peers lint
+.PHONY: demo run test test-clients bench-peers bench-speed lint
 
 demo: .venv/local.stamp
 	$(BIN)/gistline demo $(ARGS)
@@ -23,6 +23,10 @@ test-clients: .venv-clients/stamp tests/clients/node_modules
 # DATA is a folder with conclusions.jsonl and traces/.
 bench-peers: .venv-peers/stamp
 	.venv-peers/bin/python -m benchmarks.peers $(DATA) $(ARGS)
+
+# TRACES are recorded runs, as for `gistline replay`. Needs Linux and redis-server.
+bench-speed: .venv/dev.stamp .venv-peers/stamp .venv-litellm/stamp
+	$(BIN)/python -m benchmarks.speed $(TRACES) --litellm .venv-litellm/bin/litellm --headroom $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -53,6 +57,11 @@ $(BIN)/python:
 .venv-peers/stamp: pyproject.toml benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install -q '$(TORCH)' -e . -r benchmarks/peers/requirements.txt
+	touch $@
+
+.venv-litellm/stamp: benchmarks/speed/requirements.txt
+	$(PYTHON) -m venv .venv-litellm
+	.venv-litellm/bin/python -m pip install -q -r $<
 	touch $@
 
 tests/clients/node_modules: tests/clients/package.json
