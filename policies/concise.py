@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from gistline.policies import carrier
 from gistline.policies.cache_marks import mark_before_newest_results
 from gistline.policies.concluding import NAME, Note, keep_conclusion, why_unconcluded, write_missing
+from gistline.policies.conclusions import WRITER_MAX_TOKENS
 from gistline.policies.conversation import Result, Step
 from gistline.policies.first_read import FirstRead
 from gistline.policies.governor import Governor
@@ -16,7 +17,7 @@ from gistline.policies.memory import Signature
 from gistline.policies.options import misplaced
 from gistline.policies.prose import Selection
 from gistline.policies.server_clearing import clear_on_the_server
-from gistline.policies.upstream import Answer, Events, Model, Request, Upstream, compute
+from gistline.policies.upstream import Answer, Events, Model, Request, Sampling, Upstream, compute
 
 
 class ConciseOptions(Selection):
@@ -26,6 +27,7 @@ class ConciseOptions(Selection):
     )
     upstream: str | None = Field(None, description="Two-stage: the upstream that writes. Default: the route's.")
     model: str | None = Field(None, description="Two-stage: the model that writes. Default: the request's.")
+    max_tokens: int = Field(WRITER_MAX_TOKENS, gt=0, description="Two-stage: the writer's limit, thinking included.")
     objective: Literal["tokens", "cost"] | None = Field(
         None, description="`cost` folds only where the bill falls. Default: `tokens`; under `auto`, `cost` if priced."
     )
@@ -108,7 +110,7 @@ class _Rewrite:
         first = next(iter((asked or prose).values()))[0]
         request.offer_recall(first)
         if not self._is_fused:
-            await write_missing(request, self._model, asked)
+            await write_missing(request, self._model, Sampling(options.max_tokens), asked)
         elif obstacle := carrier.ask(request, first.call.name, first):
             request.note(NAME, "not_asked", obstacle)
         notes = await request.memory.load(NAME, Note)

@@ -9,7 +9,7 @@ from gistline.policies.conversation import Call, Result, Step
 from gistline.policies.memory import Signature
 from gistline.policies.stubs import write_stubs
 from gistline.policies.text_protocol import find_action
-from gistline.policies.upstream import Answer, Finish, Model, ProxyError, Request
+from gistline.policies.upstream import Answer, Finish, Model, ProxyError, Request, Sampling
 
 NAME = "concise"
 _WRITER_WINDOW = 8
@@ -36,7 +36,7 @@ def keep_conclusion(request: Request, results: list[Result], answer: Answer) -> 
     request.memory.add(NAME, request.conversation.current, note, Signature.of(screen.shown_text, calls))
 
 
-async def write_missing(request: Request, writer: Model, prose: dict[Step, list[Result]]) -> None:
+async def write_missing(request: Request, writer: Model, sampling: Sampling, prose: dict[Step, list[Result]]) -> None:
     """Two-stage mode writes a conclusion only once the run has gone on, so none is paid for in vain."""
     notes = await request.memory.load(NAME, Note)
     read = [step for step in prose if step.turn]
@@ -49,7 +49,7 @@ async def write_missing(request: Request, writer: Model, prose: dict[Step, list[
             request.conversation.task, earlier, [(result.call, request.shown(result)) for result in results]
         )
         try:
-            reply = await writer.complete(request, prompt, conclusions.WRITER_SAMPLING)
+            reply = await writer.complete(request, prompt, sampling)
             text, finish = conclusions.without_thinking(reply.text), reply.finish
         except ProxyError as error:
             request.note(NAME, "writer_failed", error.code)

@@ -3,7 +3,7 @@
 import re
 
 from gistline.policies.conversation import Call
-from gistline.policies.upstream import Finish, Sampling
+from gistline.policies.upstream import Finish
 
 _WHAT_TO_WRITE = (
     "In at most 50 words (100 for a list), give the new facts needed for the answer or later calls. Copy names, "
@@ -14,7 +14,7 @@ ARGUMENT_DESCRIPTION = (
     f"The latest search results will be dropped. {_WHAT_TO_WRITE} Leave empty in further parallel calls."
 )
 
-WRITER_SAMPLING = Sampling(max_tokens=2000)  # room for a writer that thinks first
+WRITER_MAX_TOKENS = 2000  # room for a writer that thinks first
 
 _REFUSAL = re.compile(
     r"(?:(?:I(?: am|['’]m) sorry|I apologi[sz]e|Sorry|As an AI[\w ]*)\W+(?:but )?)?"

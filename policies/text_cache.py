@@ -6,7 +6,7 @@ from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Rest = TypeVarTuple("Rest")
-_CHARS_PER_GENERATION = 8_000_000
+_CHARS_PER_GENERATION = 2_000_000
 _CHARS_PER_ENTRY = 500
 
 

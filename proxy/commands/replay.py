@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from gistline.adapters.backend import PromptModel
 from gistline.adapters.recordings import read_conclusions
 from gistline.adapters.text_files import InputError
-from gistline.policies.conclusions import WRITER_SAMPLING, without_thinking
+from gistline.policies.conclusions import WRITER_MAX_TOKENS, without_thinking
 from gistline.policies.conversation import Json
-from gistline.policies.upstream import Journal, Request
+from gistline.policies.upstream import Journal, Request, Sampling
 from gistline.proxy.config import Config, RouteConfig
 from gistline.proxy.config_file import load_config
 from gistline.proxy.replay import Replay, Totals, Writer, stand_in_tokens
@@ -111,7 +111,7 @@ def _writer(routes: Routes, name: str) -> Writer:
 
     async def write(request: Request, prompt: str) -> str:
         apart = replace(request, journal=Journal(), headers=route.key_from_environment())
-        reply = await model.complete(apart, prompt, WRITER_SAMPLING)
+        reply = await model.complete(apart, prompt, Sampling(WRITER_MAX_TOKENS))
         return without_thinking(reply.text) if reply.finish == "complete" else ""
 
     return write
