@@ -8,7 +8,7 @@ import tiktoken
 
 from gistline.adapters.json_body import encode
 from gistline.adapters.litellm_files import litellm_file
-from gistline.policies.conversation import Call, Conversation, Message, Tool
+from gistline.policies.conversation import Conversation, Message, Tool
 
 TOKENIZER = "o200k_base"
 _VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
@@ -49,13 +49,11 @@ def cut(text: str, tokens: int) -> str:
     return encoding().decode(kept, errors="ignore")
 
 
-def count_calls(calls: list[Call]) -> int:
-    return sum(count(call.name) + count(call.arguments) for call in calls)
-
-
 def count_message(message: Message) -> int:
-    tokens = _PER_MESSAGE + count(message.text)
-    return tokens + count(message.reasoning) + count_calls(message.calls) if message.role == "assistant" else tokens
+    tokens = _PER_MESSAGE + count(message.text) + (count(message.reasoning) if message.reasoning else 0)
+    for call in message.calls:
+        tokens += count(call.name) + count(call.arguments)
+    return tokens
 
 
 def count_tools(tools: list[Tool]) -> int:

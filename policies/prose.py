@@ -8,6 +8,7 @@ from pydantic import Field
 
 from gistline.policies.conversation import Conversation, Result, Step, Tool
 from gistline.policies.options import Options, Strings
+from gistline.policies.text_cache import cached_by_text
 from gistline.policies.upstream import Request
 
 
@@ -103,7 +104,7 @@ class Selection(Options):
         description = next((tool.description for tool in conversation.tools if tool.name == name), "")
         if not _is_retrieval(name, result.call.arguments[:1000], description[:300]):
             return "not_retrieval"
-        return "" if _reads_as_prose(_sample(result.text)) else "not_prose"
+        return "" if _reads_as_prose(result.text) else "not_prose"
 
 
 def _matches(names: str, patterns: tuple[str, ...]) -> bool:
@@ -142,8 +143,9 @@ def _sample(text: str) -> str:
     return "\n".join(text[start : start + third] for start in (0, len(text) // 3, 2 * len(text) // 3))
 
 
-@lru_cache(maxsize=4096)
-def _reads_as_prose(sample: str) -> bool:
+@cached_by_text
+def _reads_as_prose(result: str) -> bool:
+    sample = _sample(result)
     if _TOOL_DEFINITION.search(sample):
         return False
     text = _NOT_TEXT.sub("", sample)

@@ -68,7 +68,8 @@ def count_sent(call: UpstreamCall) -> int:
 
 
 def count_output(reply: Reply) -> int:
-    return tokens.count(reply.text) + tokens.count(reply.reasoning) + tokens.count_calls(reply.calls)
+    parts = [reply.text, reply.reasoning, *(part for call in reply.calls for part in (call.name, call.arguments))]
+    return sum(map(tokens.count, parts))
 
 
 def _billed(call: UpstreamCall, counted: int) -> Usage:
