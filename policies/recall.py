@@ -93,7 +93,10 @@ class _Exchange:
                 or screen.has_built_in_call
                 or (asked and asked.tag and find_action(screen.shown_text))
             )
-            is_blank = bool(screen.removed) and not acts and not screen.shown_text.strip()
+            is_for_the_proxy = screen.removed or any(screen.hides(call.name) for call in self._reply.calls)
+            is_blank = bool(is_for_the_proxy) and not acts and not screen.shown_text.strip()
+            if screen.removed and not self._head.streamed and self._is_cut_in_a_call():
+                is_blank, acts = True, False  # the conclusion used up the room for the call, and nothing has left yet
             if asked and not acts and self._reply.finish == "complete":
                 if not attempt.edits:
                     raise ProxyError(502, "recall_loop", "The model kept calling a tool that it was not offered.")
@@ -111,6 +114,9 @@ class _Exchange:
         if not self._head.streamed:
             yield self._head
         yield self._splicer.ending()
+
+    def _is_cut_in_a_call(self) -> bool:
+        return self._reply.finish == "cut_off" and not all(map(_is_whole, self._reply.calls))
 
     async def _round(self, attempt: Request, screen: Screen) -> Events:
         """Relays one upstream response. An error that the edits may have caused is held back, for a retry."""
@@ -183,6 +189,8 @@ class _Exchange:
             self._recalled_chars += sum(map(len, answers))
 
     def _asked(self, screen: Screen) -> Round | None:
+        if not all(_is_whole(call) for call in self._reply.calls if screen.hides(call.name)):
+            return None  # some servers refuse a history that holds broken arguments
         calls = [(call.id, call.arguments) for call in self._reply.calls if screen.hides(call.name)]
         if calls or screen.recall_tags:
             return Round(self._reply.items, calls, " ".join(screen.recall_tags) or " " * bool(screen.recall_tags))
@@ -246,6 +254,14 @@ class _Exchange:
             await request.memory.save()
         except StoreError as error:
             request.note(NAME, "not_saved", "store_failed", error=str(error))
+
+
+def _is_whole(call: Call) -> bool:
+    try:
+        msgspec.json.decode(call.arguments or "{}", type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
 
 
 def recall_channel(request: Request) -> tuple[str, str]:

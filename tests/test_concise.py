@@ -149,6 +149,20 @@ def test_recall_of_an_unknown_id_says_so(agent, provider):
     assert (turn.text, provider.last.seen.results[-1]) == ("Done.", "There is no result r000001.")
 
 
+def test_a_recall_that_was_cut_off_is_never_replayed(proxy, provider):
+    fold_first_result(agent := ChatAgent(proxy), provider)
+    agent.step(provider, Say(calls=[*search("third", "More.").calls, ("gistline_recall", '{"id": "')]))
+    assert agent.step(provider, Say(calls=[("gistline_recall", '{"id": "')]), Say("Done.")).text == "Done."
+    assert not any("gistline_recall" in str(received.seen.of("call")) for received in provider.received)
+
+
+def test_a_conclusion_that_leaves_no_room_for_the_call_is_taken_back(proxy, provider):
+    (agent := ChatAgent(proxy)).step(provider, search("first"))
+    cut = Say(calls=[("search", '{"conclusion": "On and on')], cut_off=True)
+    assert agent.step(provider, cut, search("second")).arguments == [{"query": "second"}]
+    assert provider.last.body == agent.last_request
+
+
 def test_endless_recall_ends_in_the_clients_own_request(agent, provider):
     fold_first_result(agent, provider)
     provider.model = lambda seen: recall(seen) if "gistline_recall" in seen.tools else Say("The Scheldt.")
