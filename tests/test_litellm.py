@@ -44,7 +44,12 @@ def through(start, provider):
     def start_proxy(model, route=None, **options):
         base = provider.url if (model or GPT).startswith(("openai", "deepseek")) else provider.origin
         upstream = {"type": "litellm", "model": model, "api_base": base, "api_key": KEY, **options}
-        return start({"upstreams": {"main": upstream}, "routes": [{"name": "r", "upstream": "main", **(route or {})}]})
+        return start(
+            {
+                "upstreams": {"main": upstream},
+                "routes": [{"name": "r", "upstream": "main", "policy": "concise", **(route or {})}],
+            }
+        )
 
     return start_proxy
 

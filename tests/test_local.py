@@ -402,7 +402,7 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_stops_its_generation(loca
         create = local("small").client("leaver").chat.completions.create
         with create(model="small", messages=[user("Hello")], temperature=0, stream=True):
             wait_for(lambda: events)
-            with pytest.raises(openai.RateLimitError, match="already waiting"):
+            with pytest.raises(openai.RateLimitError, match="queue of 0 is full"):
                 ask("small")
         assert events[0].wait(30)
         assert ask("small", max_tokens=1).usage.completion_tokens == 1
