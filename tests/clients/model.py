@@ -24,7 +24,11 @@ def reply(seen):
     query = next((name for name, fact in FACTS.items() if fact not in known), None)
     if seen.tools:
         return _call(seen.tools, query, conclusion)
-    tag = f"<conclusion>{conclusion}</conclusion>\n" if "start each reply with <conclusion>" in seen.text else ""
+    tag = (
+        f"<conclusion>{conclusion}</conclusion>\n"
+        if "Start each reply but your final answer with <conclusion>" in seen.text
+        else ""
+    )
     return Say(tag + _text(seen.of("system")[0], query))
 
 
