@@ -7,6 +7,7 @@ from gistline.policies.conversation import Json
 from gistline.policies.upstream import Frame, ProxyError
 
 LONGEST_FRAME = 64 * 2**20
+STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 DONE = Frame(b"data: [DONE]\n\n")
 _FRAME_END = re.compile(rb"\n\r?\n|\r\r")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
@@ -25,6 +26,15 @@ def misplaced(message: str, *below: str | int) -> PydanticCustomError:
 
 def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def http_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise misplaced("must start with http:// or https:// and name a host")
+    if parts.username is not None:
+        raise misplaced("must not hold a user name or password; send them with `headers`")
+    return url.strip()
 
 
 def beside_config(path: Path | str, info: ValidationInfo) -> Path:

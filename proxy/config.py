@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
@@ -13,7 +12,7 @@ from gistline.adapters.local.options import LocalOptions
 from gistline.adapters.profiles import ProfileRule
 from gistline.adapters.retrievers.options import CorpusOptions, FileCorpus, HttpCorpus
 from gistline.policies.concise import ConciseOptions
-from gistline.policies.options import LocalPath, Options, Strings, as_list, misplaced, suggestion
+from gistline.policies.options import LocalPath, Options, Strings, as_list, http_url, misplaced, suggestion
 from gistline.policies.pricing import Price
 from gistline.policies.qrae import BM25, QraeOptions
 from gistline.policies.thinkqe import ThinkQeOptions
@@ -27,15 +26,6 @@ def _header_value(text: str) -> str:
     if not text or not text.isascii() or not text.isprintable():
         raise misplaced("must be one line of ASCII text, and not empty")
     return text
-
-
-def http_url(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise misplaced("must start with http:// or https:// and name a host")
-    if parts.username is not None:
-        raise misplaced("must not hold a user name or password; send them with `headers`")
-    return url.strip()
 
 
 def state_folder() -> Path:

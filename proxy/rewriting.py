@@ -18,7 +18,6 @@ from gistline.proxy.endpoint import JSON_HEADERS, Connection, Endpoint
 from gistline.proxy.gateway import Gateway
 
 ENDPOINT = "query/rewrite"
-_STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
 class RewriteRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -88,7 +87,7 @@ class QueryRewrite(Endpoint):
 
         async def send_event(data: Json) -> None:
             if not connection.started:  # only now, so that a wrong key or a dead retriever is an HTTP error
-                await connection.start(200, _STREAM_HEADERS)
+                await connection.start(200, sse.STREAM_HEADERS)
             await connection.write(sse.frame(data).raw)
 
         async with connection.while_connected(), aclosing(policy.expand(request, rewrite, asked.rounds)) as rounds:

@@ -14,7 +14,6 @@ from gistline.policies.upstream import Events, Frame, Head, ProxyError
 _FUNCTIONS = {"chat": "acompletion", "responses": "aresponses", "messages": "anthropic_messages"}
 _FIXED = {"num_retries": 0, "max_retries": 0, "_skip_mcp_handler": True}
 _UNARY_HEADERS = [(b"content-type", b"application/json")]
-_STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
 async def call(litellm: Any, upstream: str, dialect: WireDialect, fields: Json, settings: Json) -> Events:
@@ -31,7 +30,7 @@ async def call(litellm: Any, upstream: str, dialect: WireDialect, fields: Json, 
             async for frames in batches:
                 if not started:  # only now, so that an earlier failure is an HTTP error
                     started = True
-                    yield Head(200, list(_STREAM_HEADERS), streamed=True)
+                    yield Head(200, list(sse.STREAM_HEADERS), streamed=True)
                 yield frames
         if not started:
             raise ProxyError(502, "bad_upstream_response", f"Upstream `{upstream}` sent a stream with no events.")

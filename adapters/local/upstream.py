@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from gistline.adapters.local.model import LoadedModel
 
 _UNARY_HEADERS = [(b"content-type", b"application/json")]
-_STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
 class LocalUpstream:
@@ -54,7 +53,7 @@ class LocalUpstream:
                     continue
                 if not started:  # only now, so that an earlier failure is an HTTP error
                     started = True
-                    yield Head(200, list(_STREAM_HEADERS), streamed=True)
+                    yield Head(200, list(sse.STREAM_HEADERS), streamed=True)
                 yield [response.chunk(piece)]
             usage = job.result()
         finally:

@@ -3,13 +3,12 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from platformdirs import user_cache_path
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from gistline.adapters import json_body
-from gistline.policies.options import LocalPath, Options, misplaced, suggestion
+from gistline.policies.options import LocalPath, Options, http_url, misplaced, suggestion
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 QUERY_FORMS = ("query", "keywords", "weighted")
@@ -46,14 +45,10 @@ class HttpCorpus(Options):
     @field_validator("url")
     @classmethod
     def _fixed_http_url(cls, url: str) -> str:
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise misplaced("must start with http:// or https:// and name a host")
-        if parts.username is not None:
-            raise misplaced("must not hold a user name or password; send them with `headers`")
+        url = http_url(url)
         if PLACEHOLDER.search(url):
             raise misplaced("must not hold a placeholder; put it in `params`")
-        return url.strip()
+        return url
 
     @field_validator("method", mode="before")
     @classmethod
