@@ -30,7 +30,10 @@ def proxy(start, provider, tmp_path):
     policy = {"type": "thinkqe", "corpus": "papers", "samples": 1}
     config["routes"].insert(0, {"name": "q", "match": "q", "upstream": "main", "model": "m", "policy": policy})
     provider.model = answer
-    return start(config)
+    proxy = start(config)
+    # Wait for the index. NumPy loads it with `ast`, which two threads cannot use at once on early Python 3.11.
+    proxy.http.post("/v1/query/rewrite", json={"model": "q", "query": "river", "rounds": 0}).raise_for_status()
+    return proxy
 
 
 @pytest.mark.parametrize(("path", "method"), OPERATIONS)

@@ -1,8 +1,6 @@
 """Finds hits in JSON and in Python's way of printing lists, without parsing: either may be cut off."""
 
-import ast
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
@@ -85,9 +83,10 @@ def decode_literal(literal: str) -> str:
     try:
         if literal[0] == '"':
             return msgspec.json.decode(literal, type=str)
-        with warnings.catch_warnings(action="ignore"):
-            return str(ast.literal_eval(literal)).encode(errors="replace").decode()
-    except (ValueError, SyntaxError):
+        # Not `ast.literal_eval`, which can fail on early Python 3.11 and 3.12 while another thread is in it.
+        unescaped = literal[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
+        return unescaped.encode(errors="replace").decode()
+    except ValueError:
         return literal[1:-1]
 
 
