@@ -1,6 +1,6 @@
 """The simulated bill of recorded runs under default settings, for many prices and cache models.
 
-    python -m benchmarks.bill TRACES.jsonl... --conclusions FILE [--only NAME]
+    python -m benchmarks.bill TRACES.jsonl... --conclusions FILE [--only NAME] [--policy YAML]
 
 Each row starts with a cold governor, and the files' runs are shuffled together on one route.
 """
@@ -10,6 +10,8 @@ import asyncio
 import random
 from collections import defaultdict
 from pathlib import Path
+
+import yaml
 
 from gistline.adapters.recordings import read_conclusions, read_recordings
 from gistline.proxy.config import Config
@@ -66,9 +68,9 @@ async def totals_by_file(replay, runs):
     return totals
 
 
-def shuffled_runs(paths):
+def shuffled_runs(paths, seed=0):
     runs = [(path.stem, recording) for path in paths for recording in read_recordings(path)]
-    return random.Random(0).sample(runs, len(runs))
+    return random.Random(seed).sample(runs, len(runs))
 
 
 if __name__ == "__main__":
@@ -76,14 +78,14 @@ if __name__ == "__main__":
     parser.add_argument("traces", nargs="+", type=Path)
     parser.add_argument("--conclusions", type=Path)
     parser.add_argument("--only", action="append", choices=ROWS)
+    parser.add_argument("--policy", type=yaml.safe_load, default="auto")
+    parser.add_argument("--seed", type=int, default=0, help="of the order of the runs")
     options = parser.parse_args()
-    runs, conclusions = (
-        shuffled_runs(options.traces),
-        read_conclusions(options.conclusions) if options.conclusions else {},
-    )
+    runs = shuffled_runs(options.traces, options.seed)
+    conclusions = read_conclusions(options.conclusions) if options.conclusions else {}
     columns, rows = [*(path.stem for path in options.traces), "long runs"], []
     for row in options.only or ROWS:
-        totals = asyncio.run(totals_by_file(replay_for(row, "auto", conclusions), runs))
+        totals = asyncio.run(totals_by_file(replay_for(row, options.policy, conclusions), runs))
         rows.append([row, *(f"{-(totals[name].bill_saved or 0):+.1%}" for name in columns)])
     print_table(["Change in the bill", *(name[:14] for name in columns)], rows)
     print(f"Long runs: the {totals['long runs'].runs} with {LONG_RUN} or more turns of search.")

@@ -50,6 +50,7 @@ class AppendOnly:
             if not any(step in turns for step in signed):
                 return False
         request.searcher = searcher
+        request.offer_recall(None)
         return True
 
 

@@ -71,18 +71,20 @@ class _Rewrite:
         self.governor = None
         if options.objective == "cost" and request.target.price:
             self.governor = Governor(request, request.target.price, self._prose, self._reading)
+        # Tools come first in a prompt, so adding them with the first request spares one loss of the whole cache.
+        may_ask_early = self.governor and self._is_fused and not request.profile.binds_thinking
+        self._early_searcher = options.searcher(request.conversation) if may_ask_early else None
 
     async def run(self) -> None:
         request, options, prose = self._request, self._options, self._prose
-        if not (prose or request.searcher):
+        if not (prose or request.searcher or self._early_searcher):
             return
         await self._reading.load()
         since: Step | None = request.conversation.steps[0]
         if self.governor:
             await self.governor.load()
-            since = await compute(
-                request.size, self.governor.asking_since, 0 if self._is_fused else self._model.input_price(request)
-            )
+            writer_price = 0 if self._is_fused else self._model.input_price(request)
+            since = await compute(request.size, self.governor.asking_since, writer_price, bool(self._early_searcher))
         folded, waiting = set[Result](), set[Result]()
         if since is None:
             for result in (result for results in prose.values() for result in results):
@@ -107,11 +109,15 @@ class _Rewrite:
         """The results that are folded, and those that will be as soon as `keep_last` lets them."""
         request, options, prose, steps = self._request, self._options, self._prose, self._request.conversation.steps
         asked = {step: prose[step] for step in steps[steps.index(since) :] if step in prose}
-        first = next(iter((asked or prose).values()))[0]
+        first = next((results[0] for results in (asked or prose).values()), None)
+        if self._early_searcher and (since is steps[0] or first is None):
+            searcher_name = self._early_searcher.name
+        else:
+            searcher_name = first.call.name if first else ""
         request.offer_recall(first)
         if not self._is_fused:
             await write_missing(request, self._model, Sampling(options.max_tokens), asked)
-        elif obstacle := carrier.ask(request, first.call.name, first):
+        elif obstacle := carrier.ask(request, searcher_name, first):
             request.note(NAME, "not_asked", obstacle)
         notes = await request.memory.load(NAME, Note)
 
@@ -121,7 +127,7 @@ class _Rewrite:
         if request.profile.binds_thinking:
             bound = [step for step in steps if step.turn and (step.turn.signed or options.keep_last)]
             reasons |= dict.fromkeys(bound, "thinking_bound_to_prefix")
-        ready = {step for step in steps if not reasons[step]}
+        ready = {step: notes[step] for step in steps if not reasons[step]}
         folding = await compute(
             request.size, self.governor.folding if self.governor else self._reading.free_to_fold, ready
         )

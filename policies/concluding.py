@@ -86,8 +86,7 @@ def _checked(
     fault = conclusions.fault(conclusion, finish, replaced, [conversation.task, *queries])
     stubs = {}
     if conclusion and not fault and not request.searcher:
-        prompt = "" if conversation.tools else "\n".join(message.text for message in conversation.steps[0].inputs)
-        stubs = write_stubs(results, conclusion, conversation.tools, prompt)
+        stubs = write_stubs(results, conclusion, conversation)
         if len(conclusion) + sum(len(stubs[result.id]) for result in results) >= replaced:
             fault = "not_shorter"
     request.note(NAME, "conclusion", fault or "usable")

@@ -4,7 +4,7 @@ A fold saves a cached read of the result on each later turn. It costs the conclu
 and whatever the changed prefix makes the provider read again.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -12,11 +12,13 @@ from itertools import pairwise
 import msgspec
 
 from gistline.policies import experience as learnt
+from gistline.policies.concluding import Note
 from gistline.policies.conversation import Message, Result, Step, estimate
 from gistline.policies.experience import Experience, add_experience, recall_experience
 from gistline.policies.first_read import FirstRead
 from gistline.policies.memory import Signature, StoreError
 from gistline.policies.pricing import Price, Usage
+from gistline.policies.stubs import write_stubs
 from gistline.policies.upstream import Request, UpstreamCall, compute
 
 NAME = "governor"
@@ -42,6 +44,7 @@ class Governor:
         self._steps = request.conversation.steps
         self._plans: dict[Step, Plan] = {}
         self._plan = Plan()
+        self._ready: Mapping[Step, Note] = {}
         self._folded: set[Step] = set()
         self._first_changed: Step | None = None
         self._experience = Experience(len(self._steps), {}, {})
@@ -51,7 +54,7 @@ class Governor:
         self._experience = await recall_experience(self._request)
         self._request.journal.cache_hit_rate = self._experience.hit_rate
 
-    def asking_since(self, writer_price: float) -> Step | None:
+    def asking_since(self, writer_price: float, may_ask_early: bool) -> Step | None:
         """The step from which conclusions are asked for. `writer_price` is paid on each result in two-stage mode."""
         request, current = self._request, self._steps[-1]
         if since := next((step for step, plan in self._plans.items() if plan.asks), None):
@@ -60,7 +63,7 @@ class Governor:
             may_start = not request.conversation.is_signed_from(self._steps[0])
         else:
             is_bound = request.profile.binds_thinking and request.conversation.is_signed_from(self._steps[0])
-            may_start = current in self._prose and not is_bound
+            may_start = (current in self._prose and not is_bound) or (may_ask_early and self._loses_by_waiting())
         if not may_start:
             return None
         gain, cost = self._worth_of_asking(writer_price)
@@ -69,9 +72,9 @@ class Governor:
         self._plan.asks = bool(reason)
         return current if reason else None
 
-    def folding(self, ready: Collection[Step]) -> set[Step]:
+    def folding(self, ready: Mapping[Step, Note]) -> set[Step]:
         """Of the steps that have a conclusion: those folded before, and as many of the latest others as pay best."""
-        steps, free_to_fold = self._steps, self._reading.free_to_fold
+        steps, free_to_fold, self._ready = self._steps, self._reading.free_to_fold, ready
         planned = {
             steps[at - back]
             for at, step in enumerate(steps)
@@ -145,6 +148,16 @@ class Governor:
             return {learnt.FOLDS: 1, learnt.TOKENS_MISSED_BY_FOLDS: missed - expected * (1 - self._experience.hit_rate)}
         return {learnt.CACHEABLE_TOKENS: expected, learnt.CACHED_TOKENS: expected - missed}
 
+    def _loses_by_waiting(self) -> bool:
+        """On a first request: whether changing the tools later would cost more than the instruction does meanwhile."""
+        if len(self._steps) > 1 or not self._experience.per_turn(learnt.PROSE_TURNS, 0):
+            return False
+        read, write, goes_on = self._read_price, self._write_price, self._experience.survival[1]
+        prefix = sum(self._sizes())
+        lost = goes_on * prefix * (write - read) * (prefix >= self._price.smallest_cached)
+        meanwhile = self._instruction * (goes_on * read + (1 - goes_on) * write)
+        return lost > meanwhile + _EMPTY_CONCLUSION * self._price.output
+
     def _worth_of_asking(self, writer_price: float) -> tuple[float, float]:
         price, experience, conversation = self._price, self._experience, self._request.conversation
         read, write, survival = self._read_price, self._write_price, experience.survival
@@ -162,18 +175,19 @@ class Governor:
         )  # results that stay, so that the prefix is cached
         unwritten = write - price.input if self._spares_the_write else 0
         gain, later = 0.0, sum(survival[1:])
-        instruction = _INSTRUCTION + _PER_FURTHER_TOOL * max(0, len(conversation.functions) - 1)
-        cost = instruction * (write + read * later)
+        listed = self._share_listed_in_stubs()
+        cost = self._instruction * (write + read * later)
         if conversation.tools and prefix >= price.smallest_cached:
             cost += prefix * (write - read)  # the tools come first, so the whole cache is lost once
         for ahead, (reached, goes_on) in enumerate(pairwise(survival)):
             size, has_prose = (usual, share) if ahead else (now, float(now > 0))
-            new = size - repeated * bool(ahead)
+            new = size * (1 - listed) - repeated * bool(ahead)
             gain += later * read * (
                 new * (0.5 if ballast > 0 else 1) - has_prose * kept
             ) + reached * size * unwritten * (ballast <= 0)
             ballast -= size
             cost += goes_on * has_prose * (_CONCLUSION * price.output + (kept + lag) * (write - read))
+            cost += goes_on * size * listed * (write - read)
             cost += goes_on * (size * writer_price + (1 - has_prose) * _EMPTY_CONCLUSION * (price.output + write))
             cost += reached * repeated * write * bool(ahead)  # a repeat of a folded passage must be sent again
             later -= goes_on
@@ -182,7 +196,7 @@ class Governor:
     def _worth_of_folding(self, steps: list[Step], sizes: list[float]) -> tuple[float, float]:
         read, write, survival = self._read_price, self._write_price, self._experience.survival
         results = [result for step in steps for result in self._prose[step]]
-        saved = sum(map(self._tokens_of, steps)) - _STUB * len(results)
+        saved = sum(self._tokens_of(step) - self._stubs_of(step) for step in steps)
         before = sum(sizes[: 2 * self._steps.index(steps[0]) + 1])
         prefix = sum(sizes[:-2]) - saved
         read_again = prefix - before + (self._experience.lag if self._keeps_prefix_cached else before)
@@ -198,6 +212,18 @@ class Governor:
         if self._spares_the_write and steps[-1] is self._steps[-2] and sum(sizes[:-4]) >= self._price.smallest_cached:
             gain += self._tokens_of(steps[-1]) * (write - read)  # it was kept out of the cache
         return gain, read_again * (write - read) + self._reading.repeated(results) * write
+
+    def _share_listed_in_stubs(self) -> float:
+        """Where a tool takes URLs or ids, a stub lists those of every hit."""
+        results = self._prose.get(self._steps[-1], [])
+        if not results or self._request.searcher:
+            return 0
+        stubs = sum(map(estimate, write_stubs(results, "", self._request.conversation).values()))
+        return min(1, max(0, stubs - _STUB * len(results)) / sum(map(self._reading.size, results)))
+
+    @property
+    def _instruction(self) -> float:
+        return _INSTRUCTION + _PER_FURTHER_TOOL * max(0, len(self._request.conversation.functions) - 1)
 
     @property
     def _spares_the_write(self) -> bool:
@@ -225,15 +251,18 @@ class Governor:
     def _tokens_of(self, step: Step) -> float:
         return sum(map(self._reading.size, self._prose.get(step, ()))) * self._experience.scale
 
+    def _stubs_of(self, step: Step) -> float:
+        return sum(map(estimate, self._ready[step].stubs.values())) * self._experience.scale
+
     def _sizes(self) -> list[float]:
         """Of the tools, and then of each step's inputs and turn, as the last request sent them."""
         sizes = [sum(estimate(f"{tool.description}{tool.schema}") for tool in self._request.conversation.tools)]
-        sizes[0] += _INSTRUCTION * any(plan.asks for plan in self._plans.values())
+        sizes[0] += self._instruction * any(plan.asks for plan in self._plans.values())
         scale = self._experience.scale
         for step in self._steps:
             prose = self._prose.get(step, ())
             inputs = (sum(map(_size, step.inputs)) - sum(estimate(result.text) for result in prose)) * scale
-            sizes.append(inputs + (_STUB * len(prose) if step in self._folded else self._tokens_of(step)))
+            sizes.append(inputs + (self._stubs_of(step) if step in self._folded else self._tokens_of(step)))
             sizes += (
                 [_size(step.turn) * scale + _CONCLUSION * (step in self._folded and step in self._prose)]
                 if step.turn

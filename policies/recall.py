@@ -51,7 +51,7 @@ class Recall:
         self._upstream = upstream
 
     async def send(self, request: Request) -> Events:
-        if request.recall_from or request.searcher:
+        if request.offers_recall:
             events = _Exchange(self._upstream, request).run()
         else:
             events = self._upstream.send(request)

@@ -3,7 +3,7 @@
 import re
 
 from gistline.policies.chunks import Chunk, split
-from gistline.policies.conversation import Result, Tool
+from gistline.policies.conversation import Conversation, Result
 from gistline.policies.prose import name_words
 
 _CITATION = re.compile(r"\[(\d{1,3}(?:\s*[,–-]\s*\d{1,3})*)\]")
@@ -17,10 +17,10 @@ def bare_stub(result_id: str) -> str:
     return f"Result {result_id} (partial): already read; see your conclusion."
 
 
-def write_stubs(results: list[Result], conclusion: str, tools: list[Tool], prompt: str) -> dict[str, str]:
-    """A stub for each result id. `prompt` describes the tools of an agent that has no native ones."""
+def write_stubs(results: list[Result], conclusion: str, conversation: Conversation) -> dict[str, str]:
+    """A stub for each result id."""
     cited_numbers = _cited_numbers(conclusion)
-    takes_url, id_arguments = _reference_arguments(tools, prompt)
+    takes_url, id_arguments = _reference_arguments(conversation)
     stubs = {result.id: bare_stub(result.id) for result in results}
     if not (cited_numbers or takes_url or id_arguments):
         return stubs
@@ -63,11 +63,12 @@ def _cited_chunks(chunks: list[Chunk], numbers: set[int], conclusion: str) -> se
     }
 
 
-def _reference_arguments(tools: list[Tool], prompt: str) -> tuple[bool, list[set[str]]]:
+def _reference_arguments(conversation: Conversation) -> tuple[bool, list[set[str]]]:
     """Whether a tool takes a URL, and the words of each argument that takes an id."""
-    if tools:
+    if tools := conversation.tools:
         names = [name for tool in tools if isinstance(found := tool.schema.get("properties"), dict) for name in found]
-    else:
+    else:  # the opening messages describe the tools
+        prompt = "\n".join(message.text for message in conversation.steps[0].inputs)
         names = re.findall(r"""(\w{1,40})["']?: ?[{\w]""", prompt)
     arguments = [name_words(name) for name in set(names)]
     return any(words & _URL_ARGUMENTS for words in arguments), [words for words in arguments if words & _ID_ARGUMENTS]

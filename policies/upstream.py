@@ -209,8 +209,9 @@ class Request:
     auxiliary: bool = False
     """A policy's own prompt, not a version of the client's request."""
 
+    offers_recall: bool = False
     recall_from: Result | None = None
-    """The first result that a policy may shorten. From there on, recall is offered."""
+    """The first result that a policy may shorten. An agent with no tools is told of recall there."""
     searcher: Tool | None = None
     """Set where thinking is bound to the prefix: all is added from the first request, and nothing sent is changed."""
     carrier: Carrier | None = None
@@ -248,8 +249,9 @@ class Request:
         """The result as the model gets it."""
         return self.edits.results.get(result, result.text)
 
-    def offer_recall(self, result: Result) -> None:
-        self.recall_from = next(first for first in self.conversation.results() if first in (result, self.recall_from))
+    def offer_recall(self, result: Result | None) -> None:
+        results, self.offers_recall = self.conversation.results(), True
+        self.recall_from = next((first for first in results if first in (result, self.recall_from)), None)
 
     def unedited(self) -> "Request":
         return replace(self, edits=Edits())

@@ -130,7 +130,7 @@ class Replay:
                 if call.reply.usage and (known := call.request.target.price)
             )
             if with_evidence and not calls[-1].request.auxiliary:
-                can_recall = request.recall_from is not None and any(recall_channel(request))
+                can_recall = request.offers_recall and any(recall_channel(request))
                 totals.evidence += retention(
                     request.conversation, CHAT.read(calls[-1].body), turn, recording.answers(turn), can_recall
                 )

@@ -138,6 +138,30 @@ def test_it_learns_across_credentials_that_runs_are_short(start, provider):
     assert (first, last) == ([("started", "pays")], [("not_asked", "would_not_pay")])
 
 
+def test_once_runs_have_proved_long_the_tools_change_before_anything_is_cached(make_agent, start, provider):
+    proxy = start(one_route(provider, "auto", prices={"test-model": CACHED}))
+    tool_sets = []
+    for number in range(2):
+        provider.reset()
+        agent = make_agent(proxy, key=f"sk-{number}")
+        agent.history[-1]["content"] += passage("brief", 30)
+        run(agent, provider, [40] * 5)
+        assert "partial" in provider.last.seen.results[0]
+        tool_sets.append(len({json.dumps(received.body["tools"]) for received in provider.received}))
+        proxy.audit(6 * (number + 1))
+    assert tool_sets == [2, 1]
+
+
+@pytest.mark.parametrize(("argument", "is_folded"), [("name", True), ("url", False)])
+def test_links_that_a_stub_must_keep_are_no_saving(start, provider, argument, is_folded):
+    tools = [("search", "", {"query": {"type": "string"}}), ("open", "", {argument: {"type": "string"}})]
+    agent = ChatAgent(start(one_route(provider, "auto", prices={"test-model": CACHED})), tools=tools)
+    links = (f"{n}. Page {n} https://example.org/{'path/' * 60}{n}\n{passage(n, 1)}" for n in range(1, 21))
+    agent.step(provider, search("first"), results=["\n\n".join(links)])
+    agent.ask()
+    assert ("conclusion" in provider.last.seen.tools["search"]["properties"]) == is_folded
+
+
 def marks(body, field):
     return [at for at, item in enumerate(body.get("messages") or body["input"]) if field in json.dumps(item)]
 
