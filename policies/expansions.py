@@ -25,7 +25,7 @@ def prompt(query: str, passages: Sequence[str], asks_for_thinking: bool) -> str:
 
 
 def shows_thinking(reply: Reply) -> bool:
-    return bool(reply.reasoning) or "</think>" in reply.text
+    return bool(reply.reasoning) or without_thinking(reply.text) != reply.text.strip()
 
 
 def passage_of(reply: Reply, is_known_to_think: bool) -> str:

@@ -82,7 +82,7 @@ class ThinkQe:
             raise ProxyError(400, "invalid_request", "The query is empty.")
         if len(query) > LONGEST_QUERY:
             raise ProxyError(400, "invalid_request", f"The query is over the limit of {LONGEST_QUERY:,} characters.")
-        notes = [] if self.retriever else ["This route has no corpus, so the query was expanded by thinking alone."]
+        notes = [] if self.retriever else ["This route has no corpus: it finds nothing, and expands by thinking alone."]
         return Rewrite(query, query, notes=notes)
 
     async def expand(self, request: Request, rewrite: Rewrite, rounds: int | None) -> AsyncGenerator[None, None]:

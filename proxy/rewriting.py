@@ -44,6 +44,8 @@ def open_rewrite(
         route_name = next((name for name, route in routes.all.items() if isinstance(route.rewriting, ThinkQe)), None)
         if route_name is None:
             raise ProxyError(404, "route_not_found", "No route has the policy `thinkqe`.")
+    if route_name and asked.model is None and not routes.named(route_name).model:
+        raise ProxyError(400, "invalid_request", f"Route `{route_name}` has no `model`. Name one, or give it one.")
     route = routes.pick(route_name, asked.model)
     entry.route, entry.policy, entry.model = route.name, route.policy, route.model or asked.model
     if not isinstance(route.rewriting, ThinkQe):

@@ -76,6 +76,12 @@ def test_thinking_is_removed_in_all_its_forms(serve, provider):
     assert result["expansions"] == ["one", "two", "three, cut sh"] and "3 samples" in result["notes"][0]
 
 
+@pytest.mark.parametrize("text", ["<thinking>SECRET</thinking>one", "[THINK]SECRET[/THINK]one"])
+def test_a_cut_off_passage_is_kept_whichever_tag_ended_the_thinking(serve, provider, text):
+    provider.will(Say(text, cut_off=True))
+    assert rewrite(serve(rounds=1, samples=1, thinking="native")).json()["expansions"] == ["one"]
+
+
 def test_thinking_is_requested_where_it_can_be_and_else_prompted(serve, provider):
     proxy = serve(rounds=1, samples=1)
     provider.will(Raw(b'{"error": {"message": "unknown parameter"}}', 400))
@@ -184,3 +190,16 @@ def test_the_file_mode_resumes_writes_a_run_and_scores_it(serve, provider, tmp_p
 def test_one_query_on_the_command_line(serve, capsys):
     assert main(["rewrite", "painter", "-c", str(serve().config_path), "--model", "m"]) == 0
     assert re.search(r"runs by.*Keywords: painter.*art", capsys.readouterr().out, re.DOTALL)
+
+
+def test_command_lines_that_cannot_work_are_refused_before_any_call(serve, provider, tmp_path, capsys):
+    config, run = serve(corpus=None).config_path, tmp_path / "run.trec"
+    (queries := tmp_path / "queries.tsv").write_text("q1\tpainter\n")
+    for arguments, cause in [
+        (["painter"], "has no `model`"),
+        (["caf\udce9", "--model", "m"], "not UTF-8"),
+        (["painter", "--model", "m", "-o", run], "need a file of queries"),
+        (["--queries", queries, "--model", "m", "-o", run], "no corpus"),
+    ]:
+        assert main(list(map(str, ["rewrite", "-c", config, *arguments]))) == 1 and cause in capsys.readouterr().err
+    assert not provider.received and not run.exists()

@@ -30,6 +30,10 @@ def run(options: Namespace) -> None:
     if options.queries:
         _rewrite_file(options)
         return
+    if options.qrels or options.output:
+        raise InputError("--qrels and --output need a file of queries: give it with --queries.")
+    if re.search("[\ud800-\udfff]", options.query):
+        raise InputError("The query is not UTF-8 text.")
     options.top_k = options.top_k or 10
     (result,) = asyncio.run(_rewrite_all(options, {"": options.query}, lambda: None)).values()
     if options.json:
@@ -102,6 +106,8 @@ async def _rewrite(gateway: Gateway, options: Namespace, name: str, query: str) 
         fields = {"query": query, "model": options.model, "top_k": options.top_k, "rounds": options.rounds}
         asked = read_rewrite_request(fields)
         policy, request = open_rewrite(gateway, entry, options.route, asked)
+        if policy.retriever is None and (options.qrels or options.output):
+            raise ProxyError(400, "invalid_request", f"Route `{entry.route}` has no corpus to rank; use --json alone.")
         request.headers = gateway.routes.named(entry.route or "").key_from_environment()
         result = await describe(policy, request, await policy.rewrite(request, query, asked.rounds), asked.top_k)
         entry.status = 200
