@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import sys
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -144,6 +145,12 @@ def test_a_folder_is_cut_into_passages(save, tmp_path):
     passages = dict(read_corpus(FileCorpus(path=tmp_path / "notes")))
     assert list(passages) == ["a%20b.md#1", "a%20b.md#2", "a%20b.md#3", "deep/c.TXT#1", "deep/c.TXT#2"]
     assert list(passages.values()) == [*map(str.strip, sections), "猫" * 700, "猫" * 300]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf8(save, tmp_path):
+    folder = save("notes/caf\udce9.txt", "Cats purr.").parent
+    assert ids(indexed(FileCorpus(path=folder, index=tmp_path / "index")).search("cats", 1)) == ["caf%E9.txt#1"]
 
 
 @pytest.mark.parametrize(
@@ -289,6 +296,7 @@ async def never(request):
         (answer({"hits": [5]}), 502, "no id at `id` in hit 1"),
         (answer({"hits": [{"id": 1, "score": None}]}), 502, "no number at `score`"),
         (answer({"hits": [{"id": 1, "score": 1}]}), 502, "no text at `text`"),
+        (answer({"hits": [{"id": n, "score": n, "text": "a"} for n in (1, 2)]}), 502, "as distances do"),
         (never, 504, "did not answer within 0.05 seconds"),
         (None, 502, "connection to corpus `pets` failed"),
     ],
@@ -347,6 +355,11 @@ def test_mistakes_in_options(text, message):
 )
 def test_query_files_as_people_save_them(save, name, text):
     assert read_queries(save(name, text)) == {"1": "Cats, why?", "2": "dogs"}
+
+
+def test_numbering_the_queries_is_never_silent(save, caplog):
+    assert read_queries(save("q.csv", "id,query\n3,cats\n")) == {"3": "cats"} and not caplog.text
+    assert read_queries(save("q.csv", "No.,query\n3,cats\n")) == {"1": "cats"} and "numbered from 1" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Reads the passages of a corpus."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from gistline.adapters.text_files import InputError, read_lines
 _IDS = ("id", "docid", "pid", "docno", "corpus-id", "document-id", "passage-id")
 _TEXTS = ("text", "contents", "content", "passage", "body", "abstract", "document")
 _PASSAGE_CHARS = 700  # about what ThinkQE shows of a passage
+# A TREC run has no room for spaces, nor JSON for the bytes of a file name that is not UTF-8.
+_UNSAFE_IN_ID = re.compile(r"[\s%\udc80-\udcff]")
 _BREAKS = [re.compile(pattern) for pattern in (r"\n(?=#)", r"\n\s*\n", r"[.!?]\s|[。！？]", r"\s")]
 
 
@@ -53,8 +56,7 @@ def _file_rows(options: FileCorpus) -> Iterator[Row]:
 
 def _folder_rows(folder: Path) -> Iterator[Row]:
     for file in source_files(folder):
-        # A TREC run has no room for spaces in an id.
-        name = re.sub(r"[\s%]", lambda found: quote(found[0]), file.relative_to(folder).as_posix())
+        name = _UNSAFE_IN_ID.sub(lambda found: quote(os.fsencode(found[0])), file.relative_to(folder).as_posix())
         text = "\n".join(line.rstrip() for line in read_lines(file)).strip()
         for number, passage in enumerate(filter(None, _cut(text)), 1):
             yield str(file), [f"{name}#{number}", passage]

@@ -86,7 +86,10 @@ class HttpRetriever:
             passages.setdefault(passage.id, passage)
         if passages and not any(passage.text for passage in passages.values()):
             raise self._garbled(f"with no text at `{self._options.text}` in any hit. Check `text`.")
-        return list(passages.values())[:top_k]
+        ranked = list(passages.values())
+        if ranked and ranked[0].score < ranked[-1].score:  # fusion and a TREC run would turn the order around
+            raise self._garbled("with scores that rise down the list, as distances do. Leave out `score`.")
+        return ranked[:top_k]
 
     def _passage(self, hit: object, rank: int) -> Passage:
         options = self._options

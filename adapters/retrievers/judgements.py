@@ -1,5 +1,6 @@
 """Reads queries and their relevance judgements."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,11 +20,15 @@ _QRELS_COLUMNS = (
     Column(("score", "relevance", "rel", "label", "grade", "judgement", "judgment")),
 )
 
+log = logging.getLogger("gistline")
+
 
 def read_queries(path: Path) -> dict[str, str]:
     """Text by id. A file without ids has its queries numbered from 1."""
     rows = list(tables.read_named(path, _QUERY_COLUMNS) or _bare_queries(path))
-    if not any(cells[0] for _, cells in rows):
+    if rows and not any(cells[0] for _, cells in rows):
+        # Ids under a name that is not known here would pair queries with other queries' judgements.
+        log.warning("%s has no `id` column, so its queries are numbered from 1.", path)
         rows = [(place, [str(number), cells[1]]) for number, (place, cells) in enumerate(rows, 1)]
     queries = {}
     for place, (query_id, text) in tables.with_unique_ids(rows):
