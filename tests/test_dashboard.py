@@ -72,6 +72,18 @@ def test_recorded_runs_show_the_logs_figures(page, proxy, provider, data):
     )
 
 
+def test_a_conversations_plot_leaves_out_other_routes(page, start, provider):
+    config = one_route(provider)
+    config["routes"].append({"name": "direct", "upstream": "main", "policy": "passthrough"})
+    proxy = start(config)
+    for path in (CHAT, f"/routes/direct{CHAT}"):
+        proxy.http.post(path, json=HELLO).raise_for_status()
+    (name,) = {record["conversation_id"] for record in proxy.audit(2)}
+    page.goto(f"{proxy.origin}/dashboard")
+    page.get_by_role("button", name=name[:8]).first.click()
+    expect(page.locator("dialog g > title")).to_have_count(1)
+
+
 def test_a_mounted_page_with_a_key_goes_from_empty_to_scores(page, start, provider, monkeypatch):
     def mounted(config):
         inner = create_app(config)

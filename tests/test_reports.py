@@ -119,6 +119,11 @@ def test_each_kind_of_record_counts_where_it_belongs(log, report, run):
     assert "Saved 1,050 of 3,100" in text and "Estimated savings by route" in text and "Spent on ThinkQE" in text
 
 
+def test_a_rewrite_that_failed_midway_shows_its_cost(log, run):
+    log.write_bytes(lines(record(10, 7000, policy="thinkqe", status=499, error="client_left")))
+    assert "$7.00" in run("report", log)
+
+
 def test_a_shadow_route_has_estimates_and_no_savings(start, provider, report, run):
     config = one_route(provider)
     config["routes"][0]["shadow"] = True
@@ -199,6 +204,17 @@ def test_mistakes_are_explained(log, run):
     log.write_bytes(lines(record(), record(conversation_id="c2")))
     assert "Give more of the id" in run("inspect", "c", log, status=1)
     assert "bodies: true" in run("inspect", "c1", log, "--diff", status=1)
+    log.write_bytes(lines(record(0, 0, conversation_id=None, request_id="abc", status=401, error="bad_key")))
+    assert "(401 bad_key) is part of no conversation" in run("inspect", "abc", log, status=1)
+    assert "No conversation saved or lost" in run("report", log, "--by", "conversation")
+
+
+def test_inspect_keeps_apart_two_routes_that_were_asked_the_same(log, run):
+    kept = {"action": "kept", "reason": "unread", "result": "r1"}
+    log.write_bytes(lines(*(record(turn=1, route=route, decisions=[kept]) for route in ("one", "two"))))
+    _, one, two = run("inspect", "c1", log).split("Conversation c1: route ")
+    assert one.startswith("one") and two.startswith("two") and "runs opened" not in one + two
+    assert one.count("kept: unread") == two.count("kept: unread") == 1
 
 
 def test_names_stay_text_in_the_terminal_and_in_csv(log, run):

@@ -29,7 +29,9 @@ def run(options: Namespace) -> None:
     elif options.diff:
         _print_diffs(turns, {details_of(line).request_id: line for _, line in lines})
     else:
-        _print_turns(name, turns)
+        # The same question on two routes has one id, and is two conversations.
+        for route, arm in dict.fromkeys((turn["route"], turn["arm"]) for turn in turns):
+            _print_turns(name, [turn for turn in turns if (turn["route"], turn["arm"]) == (route, arm)])
 
 
 def _latest(logs: list[Path]) -> str:
@@ -40,7 +42,7 @@ def _latest(logs: list[Path]) -> str:
 
 
 def _named(start: str, logs: list[Path]) -> str:
-    names = set()
+    names, refused = set(), None
     for record, line in lines_with(f'"{start}', logs):
         if (name := record.conversation_id) and (
             name.startswith(start) or details_of(line).request_id.startswith(start)
@@ -48,6 +50,11 @@ def _named(start: str, logs: list[Path]) -> str:
             names.add(name)
             if len(names) > 1:
                 raise InputError(printable(f"`{start}` fits {' and '.join(sorted(names))}. Give more of the id."))
+        elif details_of(line).request_id.startswith(start):
+            refused = record
+    if refused and not names:
+        outcome = f"{refused.status} {refused.error or ''}".strip()
+        raise InputError(printable(f"Request `{start}` ({outcome}) is part of no conversation."))
     if not names:
         hint = f" To read that file, run: gistline inspect last {start}" if Path(start).is_file() else ""
         raise InputError(f"No conversation or request has an id that starts with `{start}`.{hint}")

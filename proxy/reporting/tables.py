@@ -27,12 +27,11 @@ def print_report(report: Json, only: str | None) -> None:
         if not only:
             _print_advice(estimate, ", in the estimate")
     if spend["totals"]["requests"] and only != "conversation":
-        columns = ("requests", "input_tokens_sent", "output_tokens_added")
-        rows = [[r["name"], *map(r.get, columns), dollars(r["cost_actual"])] for r in spend[f"by_{only or 'route'}"]]
-        headers = [(only or "route").title(), "Requests", "Input tokens", "Output tokens", "Cost"]
-        print_table(headers, rows, "Spent on ThinkQE, not part of the savings")
+        _print_spend(spend, only or "route")
     if not any(book["totals"]["requests"] for book in (real, spend)):
         print("No requests in this time range." if report["records"] else "The log holds no requests yet.")
+    elif only == "conversation" and not any(b["largest_savings"] or b["largest_losses"] for b in (real, estimate)):
+        print("No conversation saved or lost tokens. Add --csv to list them all.")
 
 
 def _saved(totals: Json) -> str:
@@ -75,6 +74,16 @@ def _print_savings(book: Json, title: str, only: str | None) -> None:
 def _savings_row(row: Json) -> list[object]:
     tokens = row["input_tokens_original"], row["input_tokens_read"], percent(row["share_saved"])
     return [row["name"] or "(none)", row["requests"], *tokens, dollars(row["cost_actual"]), dollars(row["cost_saved"])]
+
+
+def _print_spend(spend: Json, group: str) -> None:
+    counts = ("requests", "input_tokens_sent", "output_tokens_added")
+    rows = [
+        [row["name"], *map(row.get, counts), dollars(row["cost_actual"]), dollars(row["cost_of_failed"])]
+        for row in spend[f"by_{group}"]
+    ]
+    headers = [group.title(), "Requests", "Input tokens", "Output tokens", "Cost", "Failed requests cost"]
+    print_table(headers, rows, "Spent on ThinkQE, not part of the savings")
 
 
 def _print_control(arms: list[Json]) -> None:

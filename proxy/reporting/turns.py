@@ -1,5 +1,6 @@
 """One conversation, turn by turn, for `gistline inspect` and the dashboard."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -47,11 +48,12 @@ def details_of(line: bytes) -> _Details:
 
 
 def describe_turns(lines: Iterable[tuple[Record, bytes]]) -> list[Json]:
-    """A turn lists only the decisions that no earlier one held. It has no prompt text."""
+    """A turn lists only the decisions that no earlier one on its route and arm held. It has no prompt text."""
     turns: list[Json] = []
-    before: set[tuple[str, str, str]] = set()
+    seen: defaultdict[tuple[str | None, str], set[tuple[str, str, str]]] = defaultdict(set)
     for record, details in sorted(((record, details_of(line)) for record, line in lines), key=lambda x: x[0].time):
         decisions, figures = (details.estimate or details).decisions, figures_of(record)
+        before = seen[record.route, record.arm]
         news = [d for d in decisions if not d.result or d.scores or (d.result, d.action, d.reason) not in before]
         before |= {(d.result, d.action, d.reason) for d in decisions}
         turns.append(

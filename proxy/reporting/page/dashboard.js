@@ -143,6 +143,7 @@ function summary({ real, estimate, spend, recent, over_time }) {
       ["Input tokens", (row) => short(row.input_tokens_sent), "wide"],
       ["Output tokens", (row) => short(row.output_tokens_added), "wide"],
       ["Cost", (row) => dollars(row.cost_actual)],
+      ["Failed requests cost", (row) => dollars(row.cost_of_failed), "wide"],
     ])),
     real.reasons.length && html("div", "pair",
       card("Why nothing was done", table(real.reasons, [
@@ -183,7 +184,8 @@ async function showConversation(row) {
   dialog.replaceChildren(body);
   dialog.showModal();
   try {
-    const { turns } = JSON.parse(await load(`?conversation=${encodeURIComponent(row.name)}`));
+    const all = JSON.parse(await load(`?conversation=${encodeURIComponent(row.name)}`)).turns;
+    const turns = all.filter(({ route, arm }) => route === row.route && arm === row.arm); // routes may share an id
     const decided = turns.flatMap(({ turn, decisions }) => decisions.map((decision) => ({ turn, decision })));
     const scored = decided.filter(({ decision }) => decision.scores);
     body.append(...present([
