@@ -17,7 +17,7 @@ from gistline.adapters.text_files import InputError
 from gistline.proxy.reporting.records import DECODER, UNREADABLE, Record
 
 STANDARD_STREAM = Path("-")
-_BLOCK_BYTES = 2**17
+_BLOCK_BYTES = 2**15  # larger blocks were measured to be slower
 _ROTATED = re.compile(r"(.*)\.\d{8}T\d{6}\.\d{6}Z(?:\.gz)?")
 _RECORD_START = b'{"version":'
 
