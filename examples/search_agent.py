@@ -26,6 +26,9 @@ PARAMETERS = {"type": "object", "properties": {"query": {"type": "string"}}, "re
 TOOLS = [
     {"type": "function", "function": {"name": "search", "description": "Search Wikipedia.", "parameters": PARAMETERS}}
 ]
+# Small models write one more call in place of an answer, unless its form is fixed.
+ANSWER = {"type": "object", "properties": {"answer": {"type": "string", "maxLength": 80}}, "required": ["answer"]}
+ANSWER_FORMAT = {"type": "json_schema", "json_schema": {"name": "answer", "schema": ANSWER}}
 
 
 class Library:
@@ -58,9 +61,9 @@ class Agent:
         run = {"answer": "", "steps": 0, "input_tokens": 0, "output_tokens": 0, "messages": messages}
         seen = set()
 
-        def ask(tool_choice):
+        def ask(**options):
             reply = self.client.chat.completions.create(
-                model=self.model, messages=messages, tools=TOOLS, tool_choice=tool_choice, temperature=0, max_tokens=200
+                model=self.model, messages=messages, tools=TOOLS, temperature=0, max_tokens=200, **options
             )
             run["steps"] += 1
             run["input_tokens"] += reply.usage.prompt_tokens
@@ -69,7 +72,7 @@ class Agent:
 
         for searches in range(self.max_searches):
             # Small models answer without looking unless they are made to search.
-            message = ask("required" if searches < self.min_searches else "auto")
+            message = ask(tool_choice="required" if searches < self.min_searches else "auto")
             try:
                 queries = [str(json.loads(call.function.arguments)["query"]) for call in message.tool_calls or []]
             except (ValueError, KeyError):
@@ -80,7 +83,7 @@ class Agent:
             for call, query in zip(message.tool_calls, queries, strict=True):
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": self.library.search(query, seen)})
         messages.append({"role": "user", "content": LAST_CALL.format(question)})
-        run["answer"] = ask("none").content or ""
+        run["answer"] = json.loads(ask(tool_choice="none", response_format=ANSWER_FORMAT).content)["answer"]
         return run
 
 
