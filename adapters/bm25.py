@@ -18,7 +18,11 @@ logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets DEBUG on import
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_WORD = re.compile(r"[^\W_]+(?:\.\d+)*")
+# `\w` lacks combining marks, with which Indic scripts write vowels. The range ends before the variation selectors.
+_MARKS = "".join(mark for mark in map(chr, range(0x300, 0xFE00)) if unicodedata.category(mark) in ("Mn", "Mc"))
+_WORD = re.compile(rf"[^\W_]+(?:[{_MARKS}]+[^\W_]*)*(?:\.\d+)*")
+_ASCII_WORD = re.compile(r"[a-z0-9]+(?:\.[0-9]+)*")
+_LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _POSSESSIVE = re.compile(r"['’]s\b")
 _STOP_WORDS = frozenset(STOPWORDS_EN)
 
@@ -35,12 +39,22 @@ def words(text: str) -> list[str]:
     """Without stop words. Scripts that are written without spaces give overlapping pairs of characters."""
     if not text.isascii():
         text = _UNSPACED_RUN.sub(_pairs, unicodedata.normalize("NFKC", text))
-    return [word for word in _WORD.findall(_POSSESSIVE.sub("", text.lower())) if word not in _STOP_WORDS]
+    pattern = _ASCII_WORD if text.isascii() else _WORD
+    return [word for word in pattern.findall(_POSSESSIVE.sub("", text.lower())) if word not in _STOP_WORDS]
 
 
 def terms(text: str) -> list[str]:
-    stems: list[str] = _own.stemmer.stemWords(words(text))
+    """Accents go here and not in `words`, which also writes queries for engines that may tell them apart."""
+    found = words(text)
+    if not text.isascii():
+        found = [word if word.isascii() else _without_accents(word) for word in found]
+    stems: list[str] = _own.stemmer.stemWords(found)
     return stems
+
+
+def _without_accents(word: str) -> str:
+    bare, removed = _LATIN_ACCENTS.subn("", unicodedata.normalize("NFD", word))
+    return bare if removed else word
 
 
 def _pairs(run: re.Match[str]) -> str:

@@ -95,6 +95,15 @@ def test_japanese_and_chinese(corpus):
     assert best == ["ja", "kana", "zh", "kana"]
 
 
+def test_marks_are_part_of_a_word():
+    assert terms("हिन्दी भाषा। தமிழ் が й") == ["हिन्दी", "भाषा", "தமிழ்", "が", "й"]
+
+
+def test_latin_accents_are_ignored_but_sent_to_other_engines():
+    assert terms("Cafés cafe\u0301 İstanbul Việt 2.5") == terms("cafes cafe istanbul viet 2.5")
+    assert keywords("café", "") == "café"
+
+
 def test_scifact(data, tmp_path):
     measures = pytest.importorskip("ir_measures")
     folder = data / "ir" / "scifact"

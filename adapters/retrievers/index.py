@@ -17,7 +17,7 @@ from gistline.adapters.retrievers.corpus import source_files
 from gistline.adapters.retrievers.options import FileCorpus
 from gistline.policies.retrieval import Passage
 
-FORMAT_VERSION = 1  # raise it when the files, the reading of a corpus or its terms change
+FORMAT_VERSION = 2  # raise it when the files, the reading of a corpus or its terms change
 PASSAGES, CHECKSUM = "passages.jsonl", "checksum"
 ARRAYS = ("offsets", "term_hashes", "term_columns", "indptr", "indices", "data")
 
