@@ -2,15 +2,18 @@
 
 import re
 
-from gistline.policies.chunks import Chunk, split
+from gistline.policies.chunks import URL, Chunk, split
 from gistline.policies.conversation import Conversation, Result
 from gistline.policies.prose import name_words
+from gistline.policies.searches import queries_of
 
 _CITATION = re.compile(r"\[(\d{1,3}(?:\s*[,–-]\s*\d{1,3})*)\]")
 _WORD = re.compile(r"\w{4,}")
 _URL_ARGUMENTS = {"url", "urls", "uri", "link", "links", "href"}
 _ID_ARGUMENTS = {"id", "ids", "docid", "pageid", "uuid", "doi", "pmid", "slug"}
 _MOST_REFERENCES = 40
+_MOST_LOOSE_URLS, _LONGEST_LOOSE_URL = 20, 300
+_PICTURE_FILE = re.compile(r"\.(?:png|jpe?g|gif|svg|webp|ico)(?:\?|$)", re.IGNORECASE)
 
 
 def bare_stub(result_id: str) -> str:
@@ -26,6 +29,8 @@ def write_stubs(results: list[Result], conclusion: str, conversation: Conversati
         return stubs
     layouts = {result.id: split(result.text) for result in results}
     hits = {result_id: layout.chunks for result_id, layout in layouts.items() if not layout.is_page}
+    for chunks in hits.values():
+        _count_on(chunks, cited_numbers)
     cited = _cited_chunks([chunk for chunks in hits.values() for chunk in chunks], cited_numbers, conclusion)
     for result_id, chunks in hits.items():
         lines = []
@@ -38,7 +43,16 @@ def write_stubs(results: list[Result], conclusion: str, conversation: Conversati
             if needed or id(chunk) in cited:
                 lines.append(" ".join([f"[{chunk.number}]", chunk.title, *needed]))
         stubs[result_id] = "\n".join([stubs[result_id], *lines[:_MOST_REFERENCES]])
+    for result in results:
+        if takes_url and result.id not in hits and queries_of(result.call):
+            stubs[result.id] = "\n".join([stubs[result.id], *_loose_urls(result.text)])
     return stubs
+
+
+def _loose_urls(text: str) -> list[str]:
+    """The hits of a search in an unknown format cannot be told apart, but the model may still want to open one."""
+    urls = dict.fromkeys(URL.findall(text.replace("\\/", "/")))
+    return [url for url in urls if len(url) <= _LONGEST_LOOSE_URL and not _PICTURE_FILE.search(url)][:_MOST_LOOSE_URLS]
 
 
 def _cited_numbers(conclusion: str) -> set[int]:
@@ -48,6 +62,14 @@ def _cited_numbers(conclusion: str) -> set[int]:
             bounds = [int(bound) for bound in re.findall(r"\d+", part)]
             numbers.update(range(bounds[0], bounds[-1] + 1))
     return numbers
+
+
+def _count_on(chunks: list[Chunk], numbers: set[int]) -> None:
+    """A model that cites [5] of two lists of three has counted on through the second."""
+    unknown = numbers - {chunk.number for chunk in chunks}
+    for position, chunk in enumerate(chunks, 1):
+        if position in unknown and chunk.group and chunk.number not in numbers:
+            chunk.number = position
 
 
 def _cited_chunks(chunks: list[Chunk], numbers: set[int], conclusion: str) -> set[int]:

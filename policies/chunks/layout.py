@@ -9,6 +9,9 @@ import msgspec
 URL = re.compile(r"https?://(?:[^\s\"'<>()\[\]\\]|\([^\s\"'<>()]*\))+(?<![.,;:])")
 _LABELLED_ID = re.compile(r"\b((?:\w{1,20}[_ ])?(?:id|ID)|doi|DOI|PMID)[:=] ?([\w./-]*\d[\w./-]*)")
 _TITLE = re.compile(r"""\[([^\]\n]{2,200})\]\(http|Title[:：] *"?([^\n)"]{2,200})|^\W*"([^"\n]{2,200})"\n""")
+PICTURE = re.compile("icon|image|img|thumb|logo|avatar", re.IGNORECASE)
+_PICTURE_LABEL = re.compile(rf"(?:!\[[^\]]*\]\(|(?:{PICTURE.pattern})[\w ]*: *)$", re.IGNORECASE)
+Span = tuple[int, int]
 SHORTEST_HIT = 60
 _TITLE_CHARS = 60
 
@@ -18,7 +21,7 @@ class Chunk:
     start: int
     end: int
     number: int
-    """As the result shows it, or else its position counted from 1."""
+    """As the result shows it, or else its position in its list, counted from 1."""
     text: str
     """The words alone, without the syntax around them."""
     title: str
@@ -38,12 +41,16 @@ class Layout:
     """One document cut into passages, not separate hits."""
     wrap: Callable[[str], str] = str
     """Puts `source` back into the envelope that it came in."""
+    quote: Callable[[str], str] = str
+    """Writes any text as an item of this format."""
+    joiner: str | None = None
+    """What stands between items, where the format allows no choice."""
 
     def raw(self, chunk: Chunk) -> str:
         return self.source[chunk.start : chunk.end]
 
     def as_item(self, note: str) -> str:
-        return msgspec.json.encode(note).decode() if self.is_list else note
+        return self.quote(note)
 
     def rebuild(self, left_out: Collection[int], further_items: Sequence[str]) -> str:
         """The result without the chunks at those positions."""
@@ -59,6 +66,8 @@ class Layout:
         return self.wrap("".join(pieces) + self.source[position:])
 
     def _joiner(self, separator: str) -> str:
+        if self.joiner is not None:
+            return self.joiner
         return (separator or ", ") if self.is_list else (separator if "\n" in separator else "\n")
 
 
@@ -67,6 +76,16 @@ def _runs(chunks: list[Chunk]) -> list[tuple[int, list[int]]]:
     for index, chunk in enumerate(chunks):
         groups.setdefault(chunk.group, []).append(index)
     return list(groups.items())
+
+
+def json_string(text: str) -> str:
+    return msgspec.json.encode(text).decode()
+
+
+def are_most_of(text: str, spans: Sequence[Span]) -> bool:
+    """Whether there are several, as long as hits are, and they make up half of the text."""
+    size = sum(end - start for start, end in spans)
+    return len(spans) > 1 and 2 * size >= len(text) and size >= SHORTEST_HIT * len(spans)
 
 
 def trim(text: str, start: int, end: int) -> tuple[int, int]:
@@ -79,8 +98,10 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
 
 def references_in(text: str) -> dict[str, str]:
     references = {}
-    if url := URL.search(text):
-        references["url"] = url[0]
+    for url in URL.finditer(text):
+        if not _PICTURE_LABEL.search(text, max(url.start() - 24, 0), url.start()):
+            references["url"] = url[0]
+            break
     if labelled := _LABELLED_ID.search(text, 0, 400):
         references[labelled[1].replace(" ", "_").lower()] = labelled[2].rstrip(".")
     return references

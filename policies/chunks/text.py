@@ -1,10 +1,11 @@
-"""Finds hits in plain text: under numbers or titles, or between blank lines. A page is cut into passages."""
+"""Finds hits in plain text: under numbers, titles or links, or between blank lines. A page is cut into passages."""
 
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice, pairwise, takewhile
 
-from gistline.policies.chunks.layout import SHORTEST_HIT, Chunk, Layout, references_in, title_of, trim
+from gistline.policies.chunks.layout import SHORTEST_HIT, URL, Chunk, Layout, references_in, title_of, trim
+from gistline.policies.chunks.markdown import markdown_hits, own_link
 
 _HEADINGS = [
     re.compile(pattern, re.MULTILINE)
@@ -27,9 +28,12 @@ _PASSAGE = 700
 
 
 def split_text(text: str) -> Layout:
-    for heading in _HEADINGS:
-        if chunks := _split_at_headings(text, heading):
-            return Layout(text, chunks)
+    chunks = next(filter(None, (_split_at_headings(text, heading) for heading in _HEADINGS)), [])
+    # After a URL, the numbers may be those of a list within the first hit.
+    if (not chunks or URL.search(text, 0, chunks[0].start)) and (spans := markdown_hits(text)):
+        chunks = [_linked_chunk(text, *span, number) for number, span in enumerate(_without_ending(text, spans), 1)]
+    if chunks:
+        return Layout(text, chunks)
     blocks = _cut(text, 0, len(text), _BLANK_LINE)
     if len(blocks) > 1 and sum(end - start >= 2 * SHORTEST_HIT for start, end in blocks) >= 0.8 * len(blocks):
         hits = _without_frame(text, blocks)
@@ -109,6 +113,13 @@ def _cut(text: str, start: int, end: int, separator: re.Pattern[str]) -> list[tu
     edges = [start, *(edge for found in separator.finditer(text, start, end) for edge in found.span()), end]
     spans = (trim(text, left, right) for left, right in zip(edges[::2], edges[1::2], strict=True))
     return [(left, right) for left, right in spans if left < right]
+
+
+def _linked_chunk(source: str, start: int, end: int, number: int) -> Chunk:
+    chunk = _text_chunk(source, start, end, number)
+    if link := own_link(chunk.text):
+        chunk.references["url"], chunk.title = link
+    return chunk
 
 
 def _text_chunk(source: str, start: int, end: int, number: int, group: int = 0) -> Chunk:
