@@ -28,6 +28,10 @@ def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _as_names(value: object) -> object:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else as_list(value)
+
+
 def http_url(url: str) -> str:
     parts = urlsplit(url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -44,8 +48,8 @@ def beside_config(path: Path | str, info: ValidationInfo) -> Path:
 
 
 LocalPath = Annotated[Path, AfterValidator(beside_config)]
-Strings = Annotated[tuple[str, ...], BeforeValidator(as_list)]
-"""One string or a list of them."""
+Strings = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+"""Names or globs: a list, or one string with commas."""
 
 
 class Options(BaseModel):

@@ -14,6 +14,7 @@ from gistline.adapters.retrievers.options import CorpusOptions, FileCorpus, Http
 from gistline.policies.concise import ConciseOptions
 from gistline.policies.options import LocalPath, Options, Strings, as_list, http_url, misplaced, suggestion
 from gistline.policies.pricing import Price
+from gistline.policies.prose import Selection
 from gistline.policies.qrae import BM25, QraeOptions
 from gistline.policies.thinkqe import ThinkQeOptions
 from gistline.proxy.audit_config import AuditConfig
@@ -25,7 +26,15 @@ def _header_value(text: str) -> str:
     text = text.strip()
     if not text or not text.isascii() or not text.isprintable():
         raise misplaced("must be one line of ASCII text, and not empty")
+    if variable := re.fullmatch(r"(?:\$|os\.environ/)([A-Z][A-Z0-9_]*)", text):
+        raise misplaced(f'write an environment variable as "${{{variable[1]}}}"')
     return text
+
+
+def _base_url(url: str) -> str:
+    if endpoint := re.search(r"/(?:chat/completions|responses|messages)/?$", url := http_url(url)):
+        raise misplaced(f"must be the URL without `{endpoint[0]}`")
+    return url
 
 
 def state_folder() -> Path:
@@ -38,7 +47,7 @@ Keys = Annotated[tuple[HeaderValue, ...], BeforeValidator(as_list)]
 
 class HttpUpstreamConfig(Options):
     type: Literal["openai", "anthropic"] = "openai"
-    base_url: Annotated[str, AfterValidator(http_url)] | None = Field(None, description="Default: the vendor's API.")
+    base_url: Annotated[str, AfterValidator(_base_url)] | None = Field(None, description="Default: the vendor's API.")
     api_key: HeaderValue | None = Field(None, repr=False, description="Without one, the client's key is forwarded.")
     headers: dict[str, HeaderValue] = Field({}, repr=False, description="Added to each call, and guarded like a key.")
     timeout: float = Field(1800, gt=0, description="Seconds of silence after which a call fails.")
@@ -56,7 +65,7 @@ class HttpUpstreamConfig(Options):
         return bool(self.api_key or self.headers)
 
 
-class Auto(Options):
+class Auto(Selection):
     type: Literal["auto"] = "auto"
 
 
@@ -69,8 +78,10 @@ def _typed(kinds: dict[str, type[Options]], default: str = "") -> BeforeValidato
 
     def pick(value: Any, info: ValidationInfo) -> Any:
         value = {"type": value} if isinstance(value, str) else value
-        if not isinstance(value, dict):
+        if isinstance(value, Options):
             return value
+        if not isinstance(value, dict):
+            raise misplaced(f"must be a mapping with `type`, or one of: {', '.join(sorted(kinds))}")
         kind = value.get("type", default)
         if not isinstance(kind, str) or kind not in kinds:
             problem = f"unknown type `{kind}`" if kind else "`type` is missing"

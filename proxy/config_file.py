@@ -15,6 +15,7 @@ from gistline.proxy.config import Config
 
 MAX_BYTES = 2**20
 _MAX_VALUES = 100_000  # aliases can make a small file stand for a huge one
+_TEXT_KEYS = ("client_keys", "api_key", "model", "match", "name")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -71,6 +72,8 @@ def _prepare(root: yaml.Node, path: Path) -> None:
                     if key.value in seen:
                         raise InputError(f"{path}:{key.start_mark.line + 1}: {key.value}: this key is given twice")
                     seen.add(key.value)
+                    if key.value in _TEXT_KEYS:
+                        _keep_as_typed(value)
                 pending.append(value)
         elif isinstance(node, yaml.SequenceNode):
             pending += node.value
@@ -79,6 +82,12 @@ def _prepare(root: yaml.Node, path: Path) -> None:
             node.tag = node.tag.replace(":timestamp", ":str")  # an API version, not a date
             node.value = _with_variables(node.value, f"{path}:{node.start_mark.line + 1}")
     raise InputError(f"{path}: more than {_MAX_VALUES:,} values, once aliases are followed")
+
+
+def _keep_as_typed(node: yaml.Node) -> None:
+    """YAML would read the key 0123 as 83, and the model 1.10 as 1.1."""
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        item.tag = re.sub(r":(int|float|bool)$", ":str", item.tag)
 
 
 def _with_variables(text: str, place: str) -> str:

@@ -107,12 +107,12 @@ class Routes:
 
 
 def policies_of(route: RouteConfig, config: Config) -> list[PolicyConfig]:
-    automatic = (
-        QraeOptions()
-        if isinstance(config.upstreams[route.upstream], LocalOptions)
-        else ConciseOptions(objective="cost")
-    )
-    return [automatic if isinstance(policy, Auto) else policy for policy in route.policy]
+    if not isinstance(automatic := route.policy[0], Auto):
+        return list(route.policy)
+    selection = automatic.model_dump(exclude={"type"})
+    if isinstance(config.upstreams[route.upstream], LocalOptions):
+        return [QraeOptions(**selection)]
+    return [ConciseOptions(objective="cost", **selection)]
 
 
 def _build_route(route: RouteConfig, config: Config, resources: Resources, targets: Targets) -> Route:
@@ -122,7 +122,10 @@ def _build_route(route: RouteConfig, config: Config, resources: Resources, targe
         return PromptModel(resources.backend(name), model, name == route.upstream, partial(targets.of, name))
 
     def guarded(innermost: Upstream, direct: Upstream, writer: Callable[[Model], Model]) -> Upstream:
-        stack, selections = innermost, [policy for policy in policies if isinstance(policy, Selection)]
+        stack, selections = (
+            innermost,
+            [policy for policy in policies if isinstance(policy, QraeOptions | ConciseOptions)],
+        )
         for policy in reversed(selections):
             if isinstance(policy, QraeOptions):
                 stack = Qrae(stack, policy, resources.scorer(policy.scorer or route.upstream, policy))

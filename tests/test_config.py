@@ -2,6 +2,7 @@ import pytest
 
 from gistline.proxy.cli import main
 from gistline.proxy.config_file import load_config
+from gistline.proxy.routes import policies_of
 
 GOOD = """\
 upstreams:
@@ -39,6 +40,9 @@ def file(tmp_path, monkeypatch):
         ("    upstream: main\n", "", ":4: routes[0]: `upstream` is missing"),
         ("TEST_KEY", "UNSET_KEY", ":2: the environment variable UNSET_KEY is not set"),
         ("http://", "", ":2: upstreams.main.base_url: must start with http://"),
+        ("/v1", "/v1/chat/completions", ":2: upstreams.main.base_url: must be the URL without `/chat/completions`"),
+        ("${TEST_KEY}", "$TEST_KEY", ':2: upstreams.main.api_key: write an environment variable as "${TEST_KEY}"'),
+        ("{type: concise, keep_last: 1}", "off", ":7: routes[0].policy: must be a mapping with `type`, or one of"),
         ("state: state.db", "state: a\nstate: b", ":9: state: this key is given twice"),
         ('"*"', "*", ":5: not valid YAML"),
         ("    match", "\tmatch", "indent with spaces"),
@@ -63,6 +67,15 @@ def test_a_file_saved_on_windows_reads_the_same(file, encoding):
     config = load_config(file)
     assert config.upstreams["main"].api_key == "sk-secret"
     assert config.state.path == file.parent / "state.db"
+
+
+def test_values_mean_what_was_typed(file):
+    typed = GOOD.replace('"*"', "gpt-*, o3*").replace("type: concise, keep_last: 1", "type: auto, exclude_tools: crm_*")
+    file.write_text(typed + "client_keys: [0123, 1.10]")
+    config = load_config(file)
+    assert config.routes[0].match == ("gpt-*", "o3*") and config.client_keys == ("0123", "1.10")
+    (policy,) = policies_of(config.routes[0], config)
+    assert (policy.exclude_tools, policy.objective) == (("crm_*",), "cost")
 
 
 def test_no_file_means_openai_and_anthropic_with_the_clients_key():
