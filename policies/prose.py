@@ -17,16 +17,23 @@ def _words(text: str) -> frozenset[str]:
 
 
 _WORKSPACE_NAMES = _words(
-    "bash shell sh terminal cmd command python code repl interpreter file files filesystem fs dir directory folder "
-    "grep glob ripgrep cat ls git diff patch edit editor write replace create update delete skill skills sql codebase "
-    "repo symbol symbols logs tools todo db database record records translate generate snapshot user human followup "
-    "clarify"
+    "bash shell sh terminal cmd command repl interpreter file files filesystem fs dir directory folder grep glob "
+    "ripgrep cat ls git diff patch edit editor write replace create update delete skill skills sql codebase repo "
+    "symbol symbols logs todo snapshot human followup clarify translate generate draft compose revise rewrite "
+    "summarize summarise"
 )
-_RUNNER_NAMES = _words("exec execute run agent subagent task")
+_SUBJECT_NAMES = _words(
+    "python code db database record records user users customer customers order orders invoice invoices booking "
+    "bookings reservation reservations transaction transactions"
+)
+"""These mean code or records, except beside a word for reading matter, as in `search_user_manual`."""
+_READING_NAMES = _words("docs documentation manual manuals guide guides knowledge kb faq wiki")
+_RUNNER_NAMES = _words("exec execute run agent subagent task ask")
 """These say nothing beside a word of retrieval, as in `run_search`."""
-_TOOL_FINDER = re.compile(r"tool[_-]?search", re.IGNORECASE)
+_TOOL_FINDER = re.compile(r"tool[_-]?search|tools$", re.IGNORECASE)
 _PASSAGE_FINDER = re.compile(r"file_search|vector[_-]?(?:db|database)", re.IGNORECASE)
-_SQL_VALUE = re.compile(r'"\s*(?:select\s[^"]*\bfrom\s|with\s+\w+\s+as\s*\()', re.IGNORECASE)
+_SQL_VALUE = re.compile(r'"\s*(?:select\s[^"]*\bfrom\s|with\s+\w+\s+as\s*\(|match\s*\()', re.IGNORECASE)
+_FILE_NAME = re.compile(r':\s*"(?:file:|(?!https?:)[^"/.]*\.(?:docx?|md|txt|pdf|rtf|odt)"|[/~.][^"]*\.\w{1,4}")')
 _WORKSPACE_ARGUMENTS = _words("path paths file files filename filepath command cmd code script sql regex glob cwd")
 _RETRIEVAL_NAMES = _words(
     "search searches websearch retrieve retriever retrieval rag browse browser web webpage website webfetch visit "
@@ -44,6 +51,7 @@ _DISPATCHED_TOOL = re.compile(r'"tool_?(?:name)?"\s*:\s*"([\w.-]+)"', re.IGNOREC
 
 _SAMPLE = 3000
 _MIN_PROSE_SHARE = 0.4
+_MANY_LINKS = 4
 _TOOL_DEFINITION = re.compile(r"input_?[sS]chema")
 _NOT_TEXT = re.compile(r"https?://[^\s\"')\]]+")
 _ESCAPED_CHARACTER = re.compile(r"\\+u([0-9a-fA-F]{4})")
@@ -93,10 +101,10 @@ class Selection(Options):
     def reason_to_leave(self, result: Result, conversation: Conversation) -> str:
         """Why the result must stay as it is; empty for retrieved prose."""
         name = result.call.name
-        if len(result.text) < max(self.min_chars, 1):
-            return "small"
         if result.has_media:
             return "has_media"
+        if len(result.text) < max(self.min_chars, 1):
+            return "small"
         if self.exclude_tools and _matches(name, self.exclude_tools):
             return "excluded_tool"
         if self.include_tools and _matches(name, self.include_tools):
@@ -121,11 +129,15 @@ def _is_retrieval(name: str, arguments: str, description: str) -> bool:
         name = dispatched[1]  # a gateway that runs other tools by name
     words = name_words(_PASSAGE_FINDER.sub("search", name))
     argument_words = name_words(" ".join(_ARGUMENT_NAME.findall(arguments)))
-    keys = [key.lower() for key in _ARGUMENT_NAME.findall(arguments)]
+    keys = ["_".join(_NAME_WORD.findall(key)).lower() for key in _ARGUMENT_NAME.findall(arguments)]
     last_words = {key.rpartition("_")[2] for key in keys if "_code" not in key and not key.startswith("include_")}
     if words & _WORKSPACE_NAMES or last_words & _WORKSPACE_ARGUMENTS:
         return False
-    if _TOOL_FINDER.search(name) or _SQL_VALUE.search(arguments):
+    if words & _SUBJECT_NAMES and not words & _READING_NAMES:
+        return False
+    if _TOOL_FINDER.search(name) or _SQL_VALUE.search(arguments.replace("\\n", " ")):
+        return False
+    if _FILE_NAME.search(arguments) and not argument_words & QUERY_ARGUMENTS:
         return False
     if words & _RUNNER_NAMES and not words & _RETRIEVAL_NAMES:
         return False
@@ -148,8 +160,9 @@ def _reads_as_prose(result: str) -> bool:
     sample = _sample(result)
     if _TOOL_DEFINITION.search(sample):
         return False
-    text = _NOT_TEXT.sub("", sample)
+    text, links = _NOT_TEXT.subn("", sample)
+    needed = _MIN_PROSE_SHARE / 2 if links >= _MANY_LINKS else _MIN_PROSE_SHARE  # web hits come with much metadata
     if "\\u" in text:
         text = _ESCAPED_CHARACTER.sub(lambda escape: chr(int(escape[1], 16)), text)
     in_sentences = sum(len(run) for run in _SENTENCE.findall(text) if _LETTERS.search(run))
-    return in_sentences >= _MIN_PROSE_SHARE * len(text) and len(_CODE_LINE.findall(text)) < 8 + text.count('": ')
+    return in_sentences >= needed * len(text) and len(_CODE_LINE.findall(text)) < 8 + text.count('": ')
