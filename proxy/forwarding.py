@@ -13,6 +13,8 @@ from gistline.proxy.access import Caller
 from gistline.proxy.endpoint import JSON_HEADERS, Connection, Endpoint
 from gistline.proxy.routes import Route
 
+_CHAT_MODEL_PATHS = ("completions", "messages/", "responses/")
+
 
 class Forward(Endpoint):
     async def handle(self, connection: Connection, caller: Caller) -> None:
@@ -31,9 +33,11 @@ class Forward(Endpoint):
             model = fields.get("model")
         route = self._route(connection, model)
         self.gateway.access.require(caller, route.name)
-        entry.route, entry.policy, entry.model = route.name, "passthrough", route.config.model or model
-        if isinstance(body, bytes) and model and route.config.model:
-            body = encode({**fields, "model": route.config.model})
+        entry.route, entry.policy, entry.model = route.name, "passthrough", model
+        # A route's chat model must not replace the client's model for embeddings or speech.
+        is_for_its_model = path.startswith(_CHAT_MODEL_PATHS) or model in route.config.match
+        if isinstance(body, bytes) and model and route.config.model and is_for_its_model:
+            body, entry.model = encode({**fields, "model": route.config.model}), route.config.model
         upstream = self.upstream_of(route, path)
         if connection.is_anthropic_client:
             upstream.require(MESSAGES)  # or its key would go to another vendor
