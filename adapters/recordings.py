@@ -49,6 +49,8 @@ def read_recordings(path: Path) -> Iterator[Recording]:
             conversation = CHAT.read(record)
         except ProxyError as error:
             raise InputError(f"{place}: {error.message}") from None
+        if any(b'"tool_use_id"' in message.media for message in conversation.messages):
+            raise InputError(f"{place}: this run is in Anthropic's Messages format; replay reads Chat Completions")
         tools = record.get("tools") or _rebuild_tools(conversation)
         is_rebuilt = bool(tools) and not record.get("tools")
         yield Recording(str(record.get("id", number)), record["messages"], tools, is_rebuilt, conversation, record)

@@ -56,6 +56,13 @@ def test_a_bad_line_is_named(runs, capsys):
     assert f"{runs}:2: `messages` must be a list" in capsys.readouterr().err
 
 
+def test_a_run_in_another_dialect_is_refused(runs, capsys):
+    result = {"type": "tool_result", "tool_use_id": "t", "content": "Ghent."}
+    runs.write_text(json.dumps({"messages": [{"role": "user", "content": [result]}]}))
+    assert main(["replay", str(runs)]) == 1
+    assert f"{runs}:1: this run is in Anthropic's Messages format" in capsys.readouterr().err
+
+
 def test_savings_on_recorded_agents(replay, data):
     names = "search_webtasks_claude", "rag_hotpotqa_agentprocessbench", "tau_airline_gpt4o"
     files = [data / "traces" / f"{name}.jsonl" for name in names]
