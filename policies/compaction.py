@@ -13,6 +13,8 @@ SHORTEST_PASSAGE = 160
 _OPENING, _ENDING = 24, 16
 _FEWEST_ROWS = 3
 _DEEPEST = 16
+_TAG_ESCAPES = ((r"\u003c", "<"), (r"\u003C", "<"), (r"<\/", "</"))
+"""These stay: a framework may rely on them, so that a page cannot close the tag around its result."""
 _LONGEST_JSON = 2_000_000  # parsing more would hold up other requests
 
 
@@ -47,6 +49,9 @@ def _compact(text: str, shown: frozenset[str]) -> str:
         written = "\n".join(map(once, text.split("\n")))
     else:
         written = msgspec.json.encode(_tabulated(value, once)).decode()
+        for escaped, plain in _TAG_ESCAPES:
+            if escaped in text:
+                written = written.replace(plain, escaped)
     return written if len(written) < len(text) else text
 
 

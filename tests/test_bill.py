@@ -62,6 +62,11 @@ def test_escapes_go_and_numbers_keep_their_spelling():
     )
 
 
+@pytest.mark.parametrize("closing", [r"\u003c/tool_response>", r"<\/tool_response>"])
+def test_an_escaped_closing_tag_stays_escaped(closing):
+    assert compact(f'{{"page":     "{closing}"}}') == f'{{"page":"{closing}"}}'
+
+
 def test_a_pointer_never_fits_two_passages(agent, provider):
     near, far = (f"{passage(1)} It is {distance} km away. {passage(2)}" for distance in (5, 500))
     agent.step(provider, search("first"), results=[f"{near}\n{far}\n{passage(3, 4)}"])
