@@ -2,6 +2,8 @@
 
 import re
 
+import msgspec
+
 from gistline.policies import conclusions
 from gistline.policies.argument_stripper import with_member
 from gistline.policies.conversation import Call, Conversation, Json, Message, Result, Tool
@@ -59,7 +61,10 @@ def restore(request: Request, turn: Message, conclusion: str, drop_reasoning: bo
 def _carrier(conversation: Conversation) -> Carrier | None:
     if conversation.tools:
         functions = [tool for tool in conversation.functions if _takes_property(tool)]
-        clash = any("conclusion" in tool.schema.get("properties", ()) for tool in functions)
+        clash = any(
+            "conclusion" in tool.schema.get("properties", ()) or tool.schema.get("additionalProperties")
+            for tool in functions
+        )
         names = frozenset(tool.name for tool in functions)
         return Carrier("gistline_conclusion" if clash else "conclusion", names) if names else None
     if not any(result.in_user_turn for result in conversation.results()):
@@ -88,6 +93,7 @@ def _takes_property(tool: Tool) -> bool:
         and isinstance(schema.get("required") or [], list)
         and "gistline_conclusion" not in properties
         and not any(keyword in schema for keyword in _SCHEMA_UNIONS)
+        and b'"$ref":"#"' not in msgspec.json.encode(schema)  # its nested objects would get the argument too
     )
 
 

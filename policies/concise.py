@@ -8,7 +8,15 @@ from pydantic import Field, model_validator
 
 from gistline.policies import carrier
 from gistline.policies.cache_marks import mark_before_newest_results
-from gistline.policies.concluding import NAME, Note, keep_conclusion, why_unconcluded, write_missing
+from gistline.policies.concluding import (
+    NAME,
+    Note,
+    concluding_steps,
+    due_now,
+    keep_conclusion,
+    why_unconcluded,
+    write_missing,
+)
 from gistline.policies.conclusions import WRITER_MAX_TOKENS
 from gistline.policies.conversation import Result, Step
 from gistline.policies.first_read import FirstRead
@@ -53,7 +61,7 @@ class Concise:
         async with aclosing(self._upstream.send(request)) as events:
             async for event in events:
                 if isinstance(event, Answer) and request.carrier:
-                    await compute(request.size, keep_conclusion, request, rewrite.awaiting_conclusion, event)
+                    await compute(request.size, keep_conclusion, request, request.awaiting_conclusion, event)
                 if isinstance(event, Answer) and request.searcher and rewrite.governor:
                     rewrite.governor.remember(Signature.of(event.screen.shown_text, event.screen.shown_calls))
                 yield event
@@ -67,7 +75,6 @@ class _Rewrite:
         self._prose = options.prose_by_step(request, NAME)
         self._reading = FirstRead(request, self._prose)
         self._is_fused = options.mode == "fused" or request.searcher is not None
-        self.awaiting_conclusion = self._prose.get(request.conversation.current, [])
         self.governor = None
         if options.objective == "cost" and request.target.price:
             self.governor = Governor(request, request.target.price, self._prose, self._reading)
@@ -90,12 +97,11 @@ class _Rewrite:
             for result in (result for results in prose.values() for result in results):
                 request.note(NAME, "kept", "would_not_pay", result)
         elif request.searcher:
-            self.awaiting_conclusion = await clear_on_the_server(request, options, options.keep_last, prose)
+            request.awaiting_conclusion = await clear_on_the_server(request, options, options.keep_last, prose)
         else:
             folded, waiting = await self._conclude_and_fold(since)
-        will_fold = (
-            (request.carrier or (since and not self._is_fused)) and self.awaiting_conclusion and not options.keep_last
-        )
+        is_concluded = request.carrier or (since and not self._is_fused)
+        will_fold = is_concluded and request.conversation.current in prose and not options.keep_last
         if will_fold and request.can_mark and (self.governor is None or self.governor.expects_to_fold_at_once()):
             mark_before_newest_results(request)
         if options.compact:
@@ -123,11 +129,14 @@ class _Rewrite:
 
         read = [result for step, results in prose.items() if step.turn for result in results]
         kept_whole = set(read[-options.keep_last :] if options.keep_last else ())
-        reasons = {step: why_unconcluded(step, notes.get(step)) for step in steps}
+        # A later turn's signed thinking would not survive the fold, and a writer needs no turn.
+        noted = notes if self._is_fused and not request.profile.binds_thinking else set(steps)
+        concluded_by, request.awaiting_conclusion = concluding_steps(steps, noted), due_now(steps, prose, noted)
+        reasons = {step: why_unconcluded(step, concluded_by[step], notes) for step in steps}
         if request.profile.binds_thinking:
             bound = [step for step in steps if step.turn and (step.turn.signed or options.keep_last)]
             reasons |= dict.fromkeys(bound, "thinking_bound_to_prefix")
-        ready = {step: notes[step] for step in steps if not reasons[step]}
+        ready = {step: notes[concluded_by[step]] for step in steps if not reasons[step]}
         folding = await compute(
             request.size, self.governor.folding if self.governor else self._reading.free_to_fold, ready
         )
@@ -135,16 +144,17 @@ class _Rewrite:
         for step in steps:
             if step in ready:
                 staying = kept_whole if step in folding else prose.get(step, [])
-                folded.update(self._fold(step, notes[step], staying, "keep_last" if step in folding else "not_yet"))
+                why_staying = "keep_last" if step in folding else "not_yet"
+                folded.update(self._fold(step, concluded_by[step], ready[step], staying, why_staying))
             else:
                 for result in prose.get(step, ()):
                     request.note(NAME, "kept", reasons[step], result)
         return folded, kept_whole
 
-    def _fold(self, step: Step, note: Note, staying: Collection[Result], why_staying: str) -> list[Result]:
+    def _fold(self, step: Step, by: Step, note: Note, staying: Collection[Result], why_staying: str) -> list[Result]:
         request, folded = self._request, []
-        assert step.turn
-        in_turn = note.fused and carrier.restore(request, step.turn, note.conclusion, self._options.drop_reasoning)
+        assert by.turn
+        in_turn = note.fused and carrier.restore(request, by.turn, note.conclusion, self._options.drop_reasoning)
         # Otherwise the first stub carries the conclusion, so none of the step's results may fold ahead of it.
         conclusion = "" if in_turn else f"\nConclusion: {note.conclusion}"
         for result in self._prose.get(step, ()):
@@ -158,5 +168,5 @@ class _Rewrite:
                 folded.append(result)
                 conclusion = ""
         if note.fused and not conclusion:
-            request.concluded.add(step)
+            request.concluded.add(by)
         return folded

@@ -1,6 +1,7 @@
 """Gets a step's conclusion, from the model's own reply or from a writer, checks it and files it."""
 
 import asyncio
+from collections.abc import Container
 
 import msgspec
 
@@ -20,6 +21,22 @@ class Note(msgspec.Struct, array_like=True):
     fault: str
     stubs: dict[str, str]
     fused: bool
+
+
+def concluding_steps(steps: list[Step], noted: Container[Step] = ()) -> dict[Step, Step]:
+    """The step whose turn concludes each step's results. A final answer cannot, so the next turn that acts does."""
+    found, later = {}, steps[-1]
+    for step in reversed(steps):
+        if not step.turn or step.turn.calls or step in noted or find_action(step.turn.text):
+            later = step
+        found[step] = later
+    return found
+
+
+def due_now(steps: list[Step], results: dict[Step, list[Result]], noted: Container[Step] = ()) -> list[Result]:
+    """Those of the results that the coming turn concludes."""
+    concluded_by = concluding_steps(steps, noted)
+    return [result for step, own in results.items() if concluded_by[step] is steps[-1] for result in own]
 
 
 def keep_conclusion(request: Request, results: list[Result], answer: Answer) -> None:
@@ -63,9 +80,10 @@ async def write_missing(request: Request, writer: Model, sampling: Sampling, pro
         await request.memory.settle()
 
 
-def why_unconcluded(step: Step, note: Note | None) -> str:
+def why_unconcluded(step: Step, concluded_by: Step, notes: dict[Step, Note]) -> str:
     if not step.turn:
         return "unread"
+    note = notes.get(concluded_by) if concluded_by.turn else None
     return "" if note and not note.fault else f"conclusion_{note.fault if note else 'missing'}"
 
 

@@ -25,7 +25,7 @@ _REFUSAL = re.compile(
 _THINKING_START, _THINKING_END = re.compile(r"<think(?:ing)?>|\[THINK\]"), re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _WORD = re.compile(r"\w+")
 _PLACEHOLDERS = {"", "n a", "na", "null", "none", "string", "conclusion", "todo", "tbd", "value"}
-_ONE_QUESTION = re.compile(r"[^.。;:\n]*[?？]\s*")
+_QUESTION_OR_LEAD_IN = re.compile(r"[^.。;:\n]*[?？:：]\s*")
 
 
 def short_description(tool_name: str) -> str:
@@ -64,7 +64,7 @@ def fault(conclusion: str | None, finish: Finish, replaced_chars: int, questions
     if " ".join(words) in _PLACEHOLDERS:
         return "empty"
     similar = (question for question in questions if len(question) < 2 * len(conclusion))
-    if _ONE_QUESTION.fullmatch(conclusion) or any(words == _WORD.findall(text.lower()) for text in similar):
+    if _QUESTION_OR_LEAD_IN.fullmatch(conclusion) or any(words == _WORD.findall(text.lower()) for text in similar):
         return "no_facts"
     if _REFUSAL.match(conclusion):
         return "refused"

@@ -54,6 +54,8 @@ class Message:
     reasoning: str = ""
     signed: bool = False
     """It holds signed or encrypted thinking."""
+    has_reasoning_item: bool = False
+    """Signed or not, it has an id, which a history may hold only once."""
     digest: bytes = b""
 
     @property

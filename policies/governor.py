@@ -252,7 +252,8 @@ class Governor:
         return sum(map(self._reading.size, self._prose.get(step, ()))) * self._experience.scale
 
     def _stubs_of(self, step: Step) -> float:
-        return sum(map(estimate, self._ready[step].stubs.values())) * self._experience.scale
+        stubs = self._ready[step].stubs
+        return sum(estimate(stubs.get(result.id, "")) for result in self._prose.get(step, ())) * self._experience.scale
 
     def _sizes(self) -> list[float]:
         """Of the tools, and then of each step's inputs and turn, as the last request sent them."""

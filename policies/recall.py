@@ -27,7 +27,7 @@ _TOOL_SCHEMA = {
 }
 _ID = re.compile(r"(?<!\d)(\d{6,7})(?:\.(\d{1,4}))?(?!\d)")
 _MOST_IDS = 16
-_REJECTED = (400, 404, 422)
+_REJECTED = (400, 404, 413, 422)
 
 
 class Round(msgspec.Struct, array_like=True):
@@ -37,6 +37,10 @@ class Round(msgspec.Struct, array_like=True):
     calls: list[tuple[str, str]]
     """Id and arguments of each recall call."""
     tag: str
+
+    @property
+    def wanted(self) -> str:
+        return " ".join([self.tag, *(arguments for _, arguments in self.calls)])
 
 
 class Note(msgspec.Struct, array_like=True):
@@ -88,35 +92,39 @@ class _Exchange:
             if self._splicer is None or self._head is None:
                 return
             asked = self._asked(screen)
-            acts = bool(
-                screen.shown_calls
-                or screen.has_built_in_call
-                or (asked and asked.tag and find_action(screen.shown_text))
-            )
-            is_for_the_proxy = screen.removed or any(screen.hides(call.name) for call in self._reply.calls)
-            is_blank = bool(is_for_the_proxy) and not acts and not screen.shown_text.strip()
-            if screen.removed and not self._head.streamed and self._is_cut_in_a_call():
-                is_blank, acts = True, False  # the conclusion used up the room for the call, and nothing has left yet
-            if asked and not acts and self._reply.finish == "complete":
-                if not attempt.edits:
-                    raise ProxyError(502, "recall_loop", "The model kept calling a tool that it was not offered.")
-                attempt = self._serve(asked) if len(self._hidden) < MAX_ROUNDS else self._start_over("recall_limit")
-            elif (is_blank or (asked and not acts)) and attempt.edits and self._reply.finish != "failed":
-                attempt = self._start_over("nothing_for_the_client")
-            else:
+            if (again := self._next_attempt(attempt, screen, asked)) is None:
                 break
+            attempt = again
             request.journal.withheld_output.append(self._reply.reasoning)
             if frames := self._splicer.drop_ending():
                 yield frames
 
         yield Answer(self._reply, screen, self._recalled_chars)
-        await self._remember(asked if acts else None, screen)
+        await self._remember(asked if _acts(screen) else None, screen)
         if not self._head.streamed:
             yield self._head
         yield self._splicer.ending()
 
-    def _is_cut_in_a_call(self) -> bool:
-        return self._reply.finish == "cut_off" and not all(map(_is_whole, self._reply.calls))
+    def _next_attempt(self, attempt: Request, screen: Screen, asked: Round | None) -> Request | None:
+        """None once the client has its reply."""
+        finish = self._reply.finish
+        if asked and not _acts(screen) and finish == "complete":
+            if not attempt.edits:
+                raise ProxyError(502, "recall_loop", "The model kept calling a tool that it was not offered.")
+            is_stuck = len(self._hidden) >= MAX_ROUNDS or any(asked.wanted == done.wanted for done in self._hidden)
+            return self._start_over("recall_limit") if is_stuck else self._serve(asked)
+        if attempt.edits and finish != "failed" and self._is_spent_on_the_proxy(screen, asked):
+            return self._start_over("nothing_for_the_client")
+        return None
+
+    def _is_spent_on_the_proxy(self, screen: Screen, asked: Round | None) -> bool:
+        calls, has_left = self._reply.calls, self._head and self._head.streamed
+        if screen.removed and not has_left and self._reply.finish == "cut_off" and not all(map(_is_whole, calls)):
+            return True  # the conclusion used up the room for the call
+        if _acts(screen):
+            return False
+        has_hidden_part = bool(screen.removed) or any(screen.hides(call.name) for call in calls)
+        return asked is not None or (has_hidden_part and not screen.shown_text.strip())
 
     async def _round(self, attempt: Request, screen: Screen) -> Events:
         """Relays one upstream response. An error that the edits may have caused is held back, for a retry."""
@@ -134,7 +142,9 @@ class _Exchange:
                         self._splicer = None
                         return
                     opens_stream = event.streamed and self._head is None
-                    self._splicer = self._splicer or attempt.dialect.splicer(event.streamed, attempt.journal.usage)
+                    self._splicer = self._splicer or attempt.dialect.splicer(
+                        event.streamed, attempt.journal.auxiliary_usage
+                    )
                     self._splicer.start_round(screen)
                     self._head = event
                     if opens_stream:
@@ -176,7 +186,7 @@ class _Exchange:
             return
         turn = self._answer(note.visible, step, following in request.concluded)
         answers = [text for _, text in turn.answers] + ([turn.text_answer] if turn.text_answer else [])
-        if step.turn.calls or (step.turn.signed and not turn.answers):
+        if step.turn.calls or ((step.turn.signed or step.turn.has_reasoning_item) and not turn.answers):
             edits.instead_of_turn[step] = turn
         if (
             not step.turn.calls
@@ -222,10 +232,9 @@ class _Exchange:
         results = {result.id: result for earlier in steps[: steps.index(step) + 1] for result in earlier.results}
         names = set(Call("", "", wanted).string_values) - {""}
         by_call = [result.id[1:] for result in results.values() if names & {result.call.id, *result.call.string_values}]
+        ids = dict.fromkeys([(number, "") for number in by_call] or _ID.findall(wanted))
         texts = []
-        for number, part in list(dict.fromkeys([(number, "") for number in by_call] or _ID.findall(wanted)))[
-            :_MOST_IDS
-        ]:
+        for number, part in list(ids)[:_MOST_IDS]:
             result = results.get(f"r{number}")
             if result is None:
                 texts.append(f"There is no result r{number}.")
@@ -238,8 +247,7 @@ class _Exchange:
         return "\n\n".join(texts) or "No such id. Copy the id from a result marked partial, or continue without it."
 
     def _note_recall(self, asked: Round) -> None:
-        wanted = " ".join([asked.tag, *(arguments for _, arguments in asked.calls)])
-        self._request.note(NAME, "recalled", ids=[f"r{found[0]}" for found in _ID.finditer(wanted)][:_MOST_IDS])
+        self._request.note(NAME, "recalled", ids=[f"r{found[0]}" for found in _ID.finditer(asked.wanted)][:_MOST_IDS])
 
     async def _remember(self, beside: Round | None, screen: Screen) -> None:
         request = self._request
@@ -254,6 +262,13 @@ class _Exchange:
             await request.memory.save()
         except StoreError as error:
             request.note(NAME, "not_saved", "store_failed", error=str(error))
+
+
+def _acts(screen: Screen) -> bool:
+    """Whether the client has something to run."""
+    return bool(
+        screen.shown_calls or screen.has_built_in_call or (screen.recall_tags and find_action(screen.shown_text))
+    )
 
 
 def _is_whole(call: Call) -> bool:

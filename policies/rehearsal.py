@@ -41,9 +41,8 @@ class Rehearsal:
                 pass
         if request.preview:
             return
-        newest = request.conversation.current.results
-        has_prose = any(found.reason == "unread" for found in request.journal.decisions if found.result in newest)
-        text, calls = with_conclusion(self._reply.text, self._reply.calls, request.carrier, STAND_IN * has_prose)
+        conclusion = STAND_IN if request.awaiting_conclusion else ""
+        text, calls = with_conclusion(self._reply.text, self._reply.calls, request.carrier, conclusion)
         screen = Screen(request.carrier)
         screen.whole_text(text, cut_off=False)
         for call in calls:

@@ -1,10 +1,14 @@
 """Separates what the model wrote for the client from what it wrote for the proxy, in any dialect."""
 
+import re
 from dataclasses import dataclass
 
 from gistline.policies.argument_stripper import ArgumentStripper
 from gistline.policies.conversation import Call, Json
 from gistline.policies.tag_filter import TagFilter
+from gistline.policies.text_protocol import find_action
+
+_LEADS_ON = re.compile(r"(?:[:：]\**|(</(?!think|answer)\w+>))\s*\Z")
 
 
 @dataclass(slots=True, frozen=True)
@@ -30,6 +34,7 @@ class Screen:
         self._strippers: list[ArgumentStripper | None] = []
         self._calls: list[tuple[str, str, list[str]]] = []
         self._text: list[str] = []
+        self._is_unwrapped = False
 
     def text(self, piece: str) -> str:
         shown = self._tags.feed(piece) if self._tags else piece
@@ -38,6 +43,13 @@ class Screen:
 
     def end_text(self, cut_off: bool) -> str:
         shown = self._tags.end(cut_off) if self._tags else ""
+        if self._tags and self._tags.ends_in_a_tag:
+            before = self.shown_text + shown
+            # After "Final Answer:", or as a report's last section, a conclusion is the answer itself.
+            if (lead := _LEADS_ON.search(before[-100:])) and not find_action(before):
+                name, content = self._tags.give_back()
+                self._is_unwrapped = not lead[1]
+                shown += content if self._is_unwrapped else f"<{name}>{content}</{name}>"
         self._text.append(shown)
         return shown
 
@@ -109,7 +121,7 @@ class Screen:
 
     @property
     def changed_anything(self) -> bool:
-        return self.hid_more or bool(self.removed)
+        return self.hid_more or bool(self.removed) or self._is_unwrapped
 
     @property
     def conclusions(self) -> list[str]:

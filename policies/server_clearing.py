@@ -1,7 +1,7 @@
 """Where thinking is bound to the prefix, the provider's own context editing takes the place of a fold."""
 
 from gistline.policies import carrier
-from gistline.policies.concluding import NAME, Note, why_unconcluded
+from gistline.policies.concluding import NAME, Note, concluding_steps, due_now, why_unconcluded
 from gistline.policies.conversation import Result, Step
 from gistline.policies.edits import Clearing
 from gistline.policies.prose import Selection
@@ -11,7 +11,7 @@ from gistline.policies.upstream import Request
 async def clear_on_the_server(
     request: Request, selection: Selection, keep_last: int, prose: dict[Step, list[Result]]
 ) -> list[Result]:
-    """Returns the newest results that it will clear once they have a conclusion.
+    """Returns the results that it will clear once they have a conclusion.
 
     The provider clears by tool and by age: all of a tool's results, up to the first that must stay.
     """
@@ -31,10 +31,11 @@ async def clear_on_the_server(
     covered = {step: [result for result in step.results if result.call.name in tools] for step in conversation.steps}
     read = [result for step, results in covered.items() if step.turn for result in results]
     kept_whole = set(read[-keep_last:] if keep_last else ())
-    keep_from, cleared = list[str](), False
+    keep_from, cleared, concluded_by = list[str](), False, concluding_steps(conversation.steps, notes)
     for step, results in covered.items():
-        note = notes.get(step) if step.turn else None
-        reason = why_unconcluded(step, note) or ("keep_last" if kept_whole.intersection(results) else "")
+        reason = why_unconcluded(step, concluded_by[step], notes) or (
+            "keep_last" if kept_whole.intersection(results) else ""
+        )
         reason = reason or next((reasons[result] for result in results if reasons[result] not in ("", "small")), "")
         if reason and results and not keep_from:
             keep_from = [result.call.id for result in results]
@@ -46,4 +47,4 @@ async def clear_on_the_server(
                 cleared = True
     if cleared:
         request.edits.clearing = Clearing(frozenset(tools), frozenset(keep_from))
-    return covered[conversation.current]
+    return due_now(conversation.steps, covered, notes)

@@ -5,23 +5,25 @@ from collections.abc import Collection
 
 LONGEST_TAG = 4000
 _THINK = re.compile(r"<(/?)think>")
+_RESULT_ID = re.compile(r"\d{6}")
 
 
 class TagFilter:
     """Holds back only what could be the start of a tag, and a tag's content until it closes."""
 
     def __init__(self, names: Collection[str], last: str = "") -> None:
-        """Nothing after the tag named `last` is shown."""
+        """`last` names the tag that asks for a result. Nothing after it is shown."""
         self._openings = [f"<{name}>" for name in names]
         self._opening = re.compile("|".join(map(re.escape, self._openings)))
         self._last = last
         self._buffer = ""
         self._inside = ""
-        self._skip_space = self._stopped = self._thinking = False
+        self._skip_space = self._stopped = self._thinking = self._has_spoken = False
         self._shown_tail = ""
         self._leading_space: str | None = ""
         self.found: list[tuple[str, str]] = []
         """Name and content of each whole tag."""
+        self.ends_in_a_tag = False
         self.unclosed = False
         self.removed = ""
 
@@ -48,6 +50,12 @@ class TagFilter:
         self._inside, self._leading_space = "", None
         return "".join(shown)
 
+    def give_back(self) -> tuple[str, str]:
+        """The name and content of the last tag, which was not meant for the proxy after all."""
+        (name, content), self.ends_in_a_tag = self.found.pop(), False
+        self.removed = self.removed.removesuffix(f"<{name}>{content}</{name}>")
+        return name, content
+
     def _open_tag(self, shown: list[str]) -> bool:
         if opening := self._opening.search(self._buffer):
             self._show(self._buffer[: opening.start()], shown)
@@ -68,9 +76,13 @@ class TagFilter:
             if len(self._buffer) < LONGEST_TAG:
                 return False
             self._abandon_tag()
+        elif name == self._last and self._has_spoken and not _RESULT_ID.search(self._buffer, 0, end.start()):
+            self._inside, self.removed = "", self.removed.removesuffix(f"<{name}>")
+            self._show(f"<{name}>", shown)  # a word of the answer, as in a table of precision and recall
         elif end[0] == f"</{name}>":
             if not self._thinking:
                 self.found.append((name, self._buffer[: end.start()]))
+                self.ends_in_a_tag = name != self._last
             self.removed += self._buffer[: end.end()]
             self._buffer, self._inside = self._buffer[end.end() :], ""
             self._skip_space, self._stopped = True, name == self._last and not self._thinking
@@ -89,13 +101,16 @@ class TagFilter:
         known, text = len(self._shown_tail), self._shown_tail + text
         for mark in _THINK.finditer(text):
             if mark.end() > known:
+                known, self._has_spoken = mark.end(), False
                 if mark[1] and not self._thinking:
                     self.found.clear()
                 self._thinking = not mark[1]
+        self._has_spoken |= not self._thinking and bool(text[known:].strip())
         self._shown_tail = text[-len("</think>") :]
 
     def _show(self, text: str, shown: list[str]) -> None:
         self._follow_thinking(text)
+        self.ends_in_a_tag &= not text.strip()
         if self._skip_space:
             text = text.lstrip()
             self._skip_space = not text

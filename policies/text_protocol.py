@@ -12,6 +12,7 @@ from gistline.policies.conversation import Call
 _ENCLOSED = {
     "<tool_response>": ("</tool_response>", ""),
     "<tool_call_results>": ("</tool_call_results>", ""),
+    "<tool_result>": ("</tool_result>", ""),
     "<observation>": ("</observation>", ""),
     "<information>": ("</information>", "search"),
     "<|begin_of_documents|>": ("<|end_of_documents|>", "search"),
@@ -24,7 +25,7 @@ _OPENING = re.compile(
 )
 _NEXT_FIELD = re.compile(r"^\[\[ ## |^Respond with the corresponding output fields|^New task:", re.MULTILINE)
 # Frameworks merge neighbouring user turns, so a short last paragraph may be the user's own words.
-_CLOSING_REMARK = re.compile(r"(?<=\S)\n\n+(?!(?:Doc|Title|Result)\b)[^\W\d][^\n]*\s*\Z")
+_CLOSING_REMARK = re.compile(r"(?<=\S)\n\n+(?!(?:Doc|Title|Result)\b)[^\W\d](?:[^\n]|\n(?!\n))*+\s*\Z")
 _LONGEST_REMARK = 300
 
 _ACTION = re.compile(

@@ -69,7 +69,7 @@ class ThinkQe:
         rewrite = await self.rewrite(request, asked[-1] if asked else "")
         streamed = request.body.get("stream") is True
         yield Head(200, [(b"content-type", b"text/event-stream" if streamed else b"application/json")], streamed)
-        yield request.dialect.text_response(request.body, rewrite.query, request.journal.usage)
+        yield request.dialect.text_response(request.body, rewrite.query, request.journal.auxiliary_usage)
 
     async def rewrite(self, request: Request, query: str, rounds: int | None = None) -> Rewrite:
         rewrite = self.begin(query)

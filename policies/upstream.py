@@ -174,7 +174,7 @@ class Journal:
     """How well the model's cache has hit requests that only grew."""
 
     @property
-    def usage(self) -> Usage:
+    def auxiliary_usage(self) -> Usage:
         """Of the policies' own prompts, as the upstreams reported it."""
         return sum((call.reply.usage for call in self.calls if call.request.auxiliary and call.reply.usage), Usage())
 
@@ -216,6 +216,7 @@ class Request:
     """Set where thinking is bound to the prefix: all is added from the first request, and nothing sent is changed."""
     carrier: Carrier | None = None
     """Where the model is asked to write its conclusion."""
+    awaiting_conclusion: list[Result] = field(default_factory=list)
     concluded: set[Step] = field(default_factory=set)
     """Steps whose turn carries a conclusion, which also stands in for whatever was recalled for that turn."""
 

@@ -35,7 +35,7 @@ def account_for(request: Request) -> Account:
     for call in calls:
         counted = account.input_tokens_original if call.body is request.body else count_sent(call)
         account.input_tokens_sent += counted
-        account.input_tokens_cleared += call.reply.cleared_tokens * bool(call.request.edits.clearing)
+        account.input_tokens_cleared += _cleared(call)
         usage = _billed(call, counted)
         account.usage += usage
         account.usage_estimated |= call.reply.usage is None and usage != Usage()
@@ -50,8 +50,7 @@ def account_for(request: Request) -> Account:
     if price := request.target.price:
         if last_own and last_own.body is not request.body:
             output = max(0, account.usage.output - account.output_tokens_added)
-            cleared = last_own.reply.cleared_tokens * bool(last_own.request.edits.clearing)
-            scale = (own.prompt + cleared) / own_counted  # the provider's tokenizer, not ours, is the one that bills
+            scale = (own.prompt + _cleared(last_own)) / own_counted  # the provider's tokenizer is the one that bills
             for_an_hour = own.cache_write_1h / max(own.cache_write, 1)
             own = _direct_usage(request, account.input_tokens_original, scale, output, price)
             own.cache_write_1h = round(own.cache_write * for_an_hour)
@@ -70,6 +69,11 @@ def count_sent(call: UpstreamCall) -> int:
 def count_output(reply: Reply) -> int:
     parts = [reply.text, reply.reasoning, *(part for call in reply.calls for part in (call.name, call.arguments))]
     return sum(map(tokens.count, parts))
+
+
+def _cleared(call: UpstreamCall) -> int:
+    """At the proxy's request, not the client's."""
+    return call.reply.cleared_tokens if call.request.edits.clearing else 0
 
 
 def _billed(call: UpstreamCall, counted: int) -> Usage:

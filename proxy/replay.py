@@ -13,6 +13,7 @@ from gistline.adapters.recordings import Playback, Recording, read_recordings
 from gistline.adapters.stores.in_memory import InMemoryStore
 from gistline.adapters.text_files import InputError
 from gistline.policies.concise import ConciseOptions
+from gistline.policies.concluding import due_now
 from gistline.policies.conclusions import writer_prompt
 from gistline.policies.conversation import Step
 from gistline.policies.recall import recall_channel
@@ -142,7 +143,10 @@ class Replay:
         self, request: Request, step: Step, key: tuple[str, str, int], chain: list[str]
     ) -> tuple[str, str]:
         conversation = request.conversation
-        prose = [result for result in step.results if not self._selection.reason_to_leave(result, conversation)]
+        results = step.results
+        if self._selection.mode == "fused":
+            results = due_now(conversation.steps, {each: each.results for each in conversation.steps})
+        prose = [result for result in results if self._selection.fits(result, conversation)]
         if not prose:
             return "", ""
         if (text := self._recorded.get(key, self._recorded.get(("", *key[1:])))) is not None:

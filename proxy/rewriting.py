@@ -60,7 +60,7 @@ def open_rewrite(
 async def describe(policy: ThinkQe, request: Request, rewrite: Rewrite, top_k: int) -> Json:
     from gistline.adapters.retrievers.query_forms import keywords, weighted_terms  # loads NumPy
 
-    usage = request.journal.usage
+    usage = request.journal.auxiliary_usage
     return {
         "query": rewrite.query,
         "original": rewrite.original,

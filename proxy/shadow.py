@@ -64,7 +64,7 @@ def _figures(real: Request, rehearsed: list[Request], dialect: WireDialect) -> J
     for request in rehearsed:
         direct = direct_cache.request(request.conversation, [], output)
         own = own_cache.request(dialect.read(request.journal.calls[-1].body), [], output + added)
-    own += journal.usage
+    own += journal.auxiliary_usage
     paid = account_for(real).cost_actual
     share = price.cost(own) / price.cost(direct) if price and price.cost(direct) else 1
     return {

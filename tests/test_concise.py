@@ -66,6 +66,7 @@ def test_what_was_sent_is_sent_again_and_a_result_changes_once(agent, provider):
         (search("second", "N/A"), "empty"),
         (search("second", "Second."), "no_facts"),
         (search("second", "Where was the painter born?"), "no_facts"),
+        (search("second", "The results say:"), "no_facts"),
         (search("second", FACT, cut_off=True), "cut_off"),
         (search("second", "I'm sorry, but I can't help with that."), "refused"),
         (search("second", hits("first") + " and more"), "not_shorter"),
@@ -120,6 +121,34 @@ def test_a_client_argument_named_conclusion_is_left_alone(make_agent, proxy, pro
     assert "partial" in provider.last.seen.results[0]
 
 
+def test_results_that_led_to_an_answer_are_concluded_by_the_next_call(agent, provider):
+    agent.step(provider, search("first"))
+    agent.step(provider, Say("In Ghent."))
+    agent.hear("And its river?")
+    branch = agent.fork()
+    agent.step(provider, search("second", FACT))
+    assert provider.last.seen.results == [hits("first")]
+    agent.ask()
+    seen = provider.last.seen
+    assert "partial" in seen.results[0] and FACT in seen.of("call")[1] and seen.text.count(FACT) == 1
+    branch.step(provider, search("other", ""))
+    branch.ask()
+    assert provider.last.seen.results[0] == hits("first")
+
+
+def test_schemas_that_are_open_or_recursive_keep_their_meaning(proxy, provider):
+    (agent := ChatAgent(proxy)).step(provider, search("first"))
+    agent.ask()
+    request = agent.last_request
+    tree = {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#"}}}}
+    for name, schema in [("outline", tree), ("save", {"type": "object", "additionalProperties": True})]:
+        request["tools"].append({"type": "function", "function": {"name": name, "parameters": schema}})
+    provider.will(Say(calls=[("save", {"gistline_conclusion": FACT, "conclusion": "mine"})]))
+    (call,) = proxy.http.post("/v1/chat/completions", json=request).json()["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"conclusion": "mine"}
+    assert provider.last.seen.tools["outline"] == tree
+
+
 def test_recall_is_served_without_the_client_and_billed(agent, provider, proxy):
     fold_first_result(agent, provider)
     turn = agent.step(provider, recall, search("third", "Ghent lies on the Scheldt."))
@@ -163,11 +192,12 @@ def test_a_conclusion_that_leaves_no_room_for_the_call_is_taken_back(proxy, prov
     assert provider.last.body == agent.last_request
 
 
-def test_endless_recall_ends_in_the_clients_own_request(agent, provider):
+@pytest.mark.parametrize(("ids", "calls"), [("abcd", 5), ("aa", 3)])
+def test_endless_recall_ends_in_the_clients_own_request(agent, provider, ids, calls):
     fold_first_result(agent, provider)
-    provider.model = lambda seen: recall(seen) if "gistline_recall" in seen.tools else Say("The Scheldt.")
+    provider.will(*(Say(calls=[("gistline_recall", {"id": name})]) for name in ids), Say("The Scheldt."))
     assert agent.ask().text == "The Scheldt."
-    assert len(provider.received) == 2 + 5
+    assert len(provider.received) == 2 + calls
     assert provider.last.seen.results == [hits("first"), hits("second")]
     assert_no_trace(agent)
 

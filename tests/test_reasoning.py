@@ -5,7 +5,7 @@ import pytest
 from tests.support.agents import AGENTS, SEARCH, hits, passage, search
 from tests.support.servers import one_route
 from tests.support.wire import Say
-from tests.test_concise import FACT, assert_no_trace, recall
+from tests.test_concise import FACT, assert_no_trace, fold_first_result, recall
 from tests.test_qrae import FIRST, QRAE, found, shown
 
 BOUND = "claude-sonnet-5-5"
@@ -61,6 +61,26 @@ def test_the_provider_clears_nothing_that_lacks_a_conclusion_or_is_no_prose(clau
         agent.step(provider, think(query, conclusion))
     agent.ask()
     assert provider.last.seen.results == [readme, CLEARED, hits("second"), hits("third"), hits("fourth")]
+
+
+def test_clearing_goes_on_past_a_result_that_led_to_an_answer(claude, proxy, provider):
+    agent = claude(proxy)
+    agent.step(provider, think("first", ""))
+    agent.step(provider, Say("In Ghent.", thinking="Done."))
+    agent.hear("And its river?")
+    agent.step(provider, think("second", FACT))
+    agent.ask()
+    assert provider.last.seen.results == [CLEARED, hits("second")] and len(provider.last.seen.of("thinking")) == 3
+
+
+def test_an_unsigned_reasoning_item_is_not_sent_twice_after_a_recall(proxy, provider):
+    fold_first_result(agent := AGENTS["responses"](proxy, True), provider)
+    agent.step(provider, lambda seen: Say(calls=recall(seen).calls, thinking="Again."), Say("Ghent.", thinking="So."))
+    for item in agent.history:
+        item.pop("encrypted_content", None)
+    agent.hear("Thanks.")
+    agent.ask()
+    assert provider.last.seen.of("thinking") == ["Again.", "So."]
 
 
 def test_lost_state_drops_the_thinking_and_says_so(claude, start, provider):

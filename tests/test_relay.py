@@ -8,7 +8,7 @@ import threading
 import pytest
 from aiohttp import web
 
-from tests.support.agents import ChatAgent, hits, search
+from tests.support.agents import ChatAgent, ResponsesAgent, hits, search
 from tests.support.servers import Raw, free_port, one_route, wait_for
 from tests.test_concise import fold_first_result
 
@@ -171,6 +171,76 @@ def test_streams_of_servers_that_bend_the_format(proxy, provider, pieces):
     provider.will(stream_of(call("gistline_recall", "{}")), stream_of(*(call("search", piece) for piece in pieces)))
     text = proxy.http.post(CHAT, json={**agent.last_request, "stream": True}).text
     assert "query" in text and "Ghent" not in text and "gistline" not in text
+
+
+def events_in(response):
+    return [json.loads(line[6:]) for line in response.text.splitlines() if line.startswith("data: {")]
+
+
+def edited_request_of(agent, provider):
+    agent.step(provider, search("first"))
+    agent.ask()
+    return {**agent.last_request, "stream": True}
+
+
+def test_calls_numbered_from_one_stay_apart(proxy, provider):
+    request, arguments = edited_request_of(ChatAgent(proxy), provider), '{"conclusion": "Ghent.", "query": "x"}'
+    calls = [{"index": at, "id": f"c{at}", "function": {"name": "search", "arguments": arguments}} for at in (1, 2)]
+    provider.will(stream_of(*({"tool_calls": [call]} for call in calls)))
+    shown = [event["choices"][0]["delta"]["tool_calls"][0] for event in events_in(proxy.http.post(CHAT, json=request))]
+    assert [(call["index"], json.loads(call["function"]["arguments"])) for call in shown] == [
+        (1, {"query": "x"}),
+        (2, {"query": "x"}),
+    ]
+
+
+def test_responses_items_without_an_index_are_filtered(proxy, provider):
+    def stream(*calls):
+        items = [
+            {"type": "function_call", "call_id": f"c{at}", "name": name, "arguments": arguments}
+            for at, (name, arguments) in enumerate(calls)
+        ]
+        events = []
+        for item in items:
+            events.append({"type": "response.output_item.added", "item": {**item, "arguments": ""}})
+            delta = {"item_id": item["call_id"], "delta": item["arguments"]}
+            events.append({"type": "response.function_call_arguments.delta", **delta})
+        events += [{"type": "response.output_item.done", "item": item} for item in items]
+        events.append({"type": "response.completed", "response": {"id": "r", "output": items}})
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        return Raw(body.encode(), content_type="text/event-stream")
+
+    request = edited_request_of(ResponsesAgent(proxy), provider)
+    searches = [("search", json.dumps({"conclusion": "Ghent.", "query": query})) for query in "ab"]
+    provider.will(stream(("gistline_recall", '{"id": "r000001"}')), stream(*searches))
+    response = proxy.http.post("/v1/responses", json=request)
+    output = events_in(response)[-1]["response"]["output"]
+    assert [json.loads(item["arguments"]) for item in output] == [{"query": "a"}, {"query": "b"}]
+    assert "Ghent" not in response.text and "gistline" not in response.text
+
+
+def test_a_providers_own_usage_fields_cover_hidden_rounds(proxy, provider):
+    def reply(**message):
+        usage = {"prompt_tokens": 9, "cost": 0.25, "completion_tokens_details": {"reasoning_tokens": 4}}
+        return Raw(json.dumps({"choices": [{"message": message}], "usage": usage}).encode())
+
+    request = edited_request_of(ChatAgent(proxy), provider) | {"stream": False}
+    recall = {"id": "c", "function": {"name": "gistline_recall", "arguments": "{}"}}
+    provider.will(reply(tool_calls=[recall]), reply(content="Done."))
+    usage = proxy.http.post(CHAT, json=request).json()["usage"]
+    assert usage == {"prompt_tokens": 18, "cost": 0.5, "completion_tokens_details": {"reasoning_tokens": 8}}
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "sent"),
+    [("embeddings", "embedder", "embedder"), ("embeddings", "alias", "pinned"), ("completions", "any", "pinned")],
+)
+def test_a_routes_model_replaces_only_its_own_kind(start, provider, path, model, sent):
+    config = one_route(provider)
+    config["routes"][0] |= {"match": ["alias", "*"], "model": "pinned"}
+    provider.will(Raw(b"{}"))
+    start(config).http.post(f"/v1/{path}", json={"model": model})
+    assert provider.last.body["model"] == sent
 
 
 def test_an_infinite_log_probability_is_relayed(proxy, provider):

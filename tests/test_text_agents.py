@@ -84,7 +84,7 @@ def test_shell_output_and_pasted_text_are_not_results(agent, provider):
 
 def test_the_users_own_words_stay(agent, provider):
     agent.step(provider, Say("Action: search[first]"))
-    agent.hear(f"Observation: {hits('first')}\n\nBy the way, answer in Dutch.")
+    agent.hear(f"Observation: {hits('first')}\n\nBy the way:\n- answer in Dutch\n- be brief")
     act(agent, provider, "second", f"<conclusion>{FACT}</conclusion>")
     agent.step(provider, Say("<conclusion>More.</conclusion>Anything else?"))
     agent.hear(f"Proofread this: <information>{hits('mine')}</information>")
@@ -93,6 +93,22 @@ def test_the_users_own_words_stay(agent, provider):
     assert agent.step(provider, Say("<conclusion>Fine.</conclusion>")).text == "<conclusion>Fine.</conclusion>"
     text = provider.last.seen.text
     assert "answer in Dutch" in text and hits("mine") in text and hits("first") not in text
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("Final Answer: <conclusion>Ghent.</conclusion>", "Final Answer: Ghent."),
+        ("<intro>Rivers.</intro>\n<conclusion>Ghent.</conclusion>",) * 2,
+        ("Final Answer: <precision>0.9</precision><recall>0.8</recall> in all",) * 2,
+        ("Final Answer: Ghent\n<conclusion>Notes.</conclusion>", "Final Answer: Ghent\n"),
+        ("Notes: <conclusion>Notes.</conclusion>\nFinal Answer: Ghent", "Notes: Final Answer: Ghent"),
+        ("<search>x</search><conclusion>Notes.</conclusion>", "<search>x</search>"),
+    ],
+)
+def test_a_tag_that_is_part_of_the_answer_is_not_lost(agent, provider, written, shown):
+    act(agent, provider, "first")
+    assert agent.step(provider, Say(written)).text == shown
 
 
 def test_tags_in_the_thinking_are_drafts(agent, provider):

@@ -51,14 +51,11 @@ class WireDialect(ABC):
     def reader(self) -> ReplyReader: ...
 
     @abstractmethod
-    def stream_splicer(self, usage_elsewhere: Usage) -> Splicer: ...
+    def stream_splicer(self, earlier_usage: Json) -> Splicer: ...
 
     @abstractmethod
     def screen_whole(self, data: Json, screen: Screen) -> None:
         """Filters a unary response in place."""
-
-    @abstractmethod
-    def read_usage(self, usage: Json) -> Usage: ...
 
     @abstractmethod
     def add_usage(self, usage: Json, extra: Usage) -> None: ...
@@ -92,7 +89,9 @@ class WireDialect(ABC):
         return sse.frame(self.error_body(error))
 
     def splicer(self, streamed: bool, usage_elsewhere: Usage) -> Splicer:
-        return self.stream_splicer(usage_elsewhere) if streamed else _WholeSplicer(self, usage_elsewhere)
+        counts: Json = {}
+        self.add_usage(counts, usage_elsewhere)
+        return self.stream_splicer(counts) if streamed else _WholeSplicer(self, counts)
 
     def patch(self, body: Json, conversation: Conversation, edits: Edits) -> Json:
         draft = Draft(body)
@@ -184,8 +183,8 @@ class WireDialect(ABC):
 class _WholeSplicer:
     """A unary client sees the last round alone."""
 
-    def __init__(self, dialect: WireDialect, usage_elsewhere: Usage) -> None:
-        self._dialect, self._extra = dialect, usage_elsewhere
+    def __init__(self, dialect: WireDialect, earlier_usage: Json) -> None:
+        self._dialect, self._earlier_usage = dialect, earlier_usage
         self._frame = Frame(b"")
 
     def start_round(self, screen: Screen) -> None:
@@ -198,16 +197,15 @@ class _WholeSplicer:
         return []
 
     def drop_ending(self) -> list[Frame]:
-        if self._frame.data and type(usage := self._frame.data.get("usage")) is dict:
-            self._extra += self._dialect.read_usage(usage)
+        add_counts(self._earlier_usage, as_object((self._frame.data or {}).get("usage")))
         return []
 
     def ending(self) -> list[Frame]:
         data = self._frame.data
-        if data is None or not (self._screen.changed_anything or self._extra != Usage()):
+        if data is None or not (self._screen.changed_anything or self._earlier_usage):
             return [self._frame]
         if type(usage := data.get("usage")) is dict:
-            self._dialect.add_usage(usage, self._extra)
+            add_counts(usage, self._earlier_usage)
         return [sse.whole(data)]
 
 
@@ -229,6 +227,16 @@ def add_to(counts: Json, path: tuple[str, ...], amount: int) -> None:
             counts[key] = dict(as_object(counts.get(key)))
             counts = counts[key]
         counts[path[-1]] = amount + (counts[path[-1]] if type(counts.get(path[-1])) is int else 0)
+
+
+def add_counts(usage: Json, more: Json) -> None:
+    """Every number, so that a provider's own fields, such as its cost, cover all the rounds too."""
+    for key, amount in more.items():
+        if type(amount) is dict:
+            usage[key] = dict(as_object(usage.get(key)))
+            add_counts(usage[key], amount)
+        elif type(amount) in (int, float):
+            usage[key] = amount + (usage[key] if type(usage.get(key)) in (int, float) else 0)
 
 
 def wrong_shape(path: Path, expected: str) -> ProxyError:
@@ -259,5 +267,6 @@ def add_message(messages: list[Message], message: Message) -> None:
         turn.calls += message.calls
         turn.reasoning += message.reasoning
         turn.signed |= message.signed
+        turn.has_reasoning_item |= message.has_reasoning_item
     else:
         messages.append(message)

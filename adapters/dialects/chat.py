@@ -14,7 +14,7 @@ from gistline.adapters.dialects.base import (
     string_at,
     wrong_shape,
 )
-from gistline.adapters.dialects.chat_reply import ChatReader, add_chat_usage, read_chat_usage
+from gistline.adapters.dialects.chat_reply import ChatReader, add_chat_usage
 from gistline.adapters.dialects.chat_stream import ChatSplicer, screen_content
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, without_none
 from gistline.policies.conversation import Call, Conversation, Json, Message, Path, Role, Step, Tool
@@ -59,8 +59,8 @@ class Chat(WireDialect):
     def reader(self) -> ReplyReader:
         return ChatReader()
 
-    def stream_splicer(self, usage_elsewhere: Usage) -> Splicer:
-        return ChatSplicer(usage_elsewhere)
+    def stream_splicer(self, earlier_usage: Json) -> Splicer:
+        return ChatSplicer(earlier_usage)
 
     def screen_whole(self, data: Json, screen: Screen) -> None:
         choices = as_objects(data.get("choices"))
@@ -81,9 +81,6 @@ class Chat(WireDialect):
                 call["index"] = number
         if len(shown) != len(calls):
             message["tool_calls"] = shown or None
-
-    def read_usage(self, usage: Json) -> Usage:
-        return read_chat_usage(usage)
 
     def add_usage(self, usage: Json, extra: Usage) -> None:
         add_chat_usage(usage, extra)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from gistline.adapters import sse
-from gistline.adapters.dialects.chat_reply import CallSlots, add_chat_usage, join_name, read_chat_usage
-from gistline.adapters.json_body import as_object, as_objects, as_text, encode
+from gistline.adapters.dialects.base import add_counts
+from gistline.adapters.dialects.chat_reply import CallSlots, join_name
+from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Json
-from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
 from gistline.policies.upstream import Frame
 
@@ -41,8 +41,8 @@ class _OpenCall:
 
 
 class ChatSplicer:
-    def __init__(self, usage_elsewhere: Usage) -> None:
-        self._extra = usage_elsewhere
+    def __init__(self, earlier_usage: Json) -> None:
+        self._earlier_usage = earlier_usage
         self._envelope: Json = {}
         self._is_first_round = True
 
@@ -51,7 +51,8 @@ class ChatSplicer:
         self._slots = CallSlots()
         self._calls: list[_OpenCall] = []
         self._held: list[Frame] = []
-        self._usage = Usage()
+        self._usage: Json = {}
+        self._first_index = 0
         self._flushed = False
 
     def feed(self, frames: list[Frame]) -> list[Frame]:
@@ -80,7 +81,7 @@ class ChatSplicer:
         return out
 
     def drop_ending(self) -> list[Frame]:
-        self._extra += self._usage
+        add_counts(self._earlier_usage, self._usage)
         self._is_first_round = False
         choices = [choice for frame in self._held for choice in as_objects((frame.data or {}).get("choices"))]
         return [
@@ -95,9 +96,8 @@ class ChatSplicer:
     def _join_round(self, data: Json) -> bool:
         changed = False
         if type(usage := data.get("usage")) is dict:
-            self._usage = read_chat_usage(usage)
-            if changed := self._extra != Usage():
-                add_chat_usage(usage, self._extra)
+            self._usage, changed = dict(usage), bool(self._earlier_usage)
+            add_counts(usage, self._earlier_usage)
         if not self._is_first_round and "choices" in data:
             data.update(self._envelope)
             return True
@@ -126,6 +126,8 @@ class ChatSplicer:
     def _screen_call(self, piece: Json) -> Json | None:
         slot = self._slots.slot(piece)
         function = as_object(piece.get("function"))
+        if not self._calls:
+            self._first_index = as_count(piece.get("index"))  # some gateways count from 1
         if slot == len(self._calls):
             self._calls.append(_OpenCall(held={}))
         call = self._calls[slot]
@@ -153,8 +155,8 @@ class ChatSplicer:
 
     def _with_arguments(self, piece: Json, number: int) -> Json:
         visible = dict(piece)
-        if "index" in piece and len(self._calls) > 1:
-            visible["index"] = number
+        if "index" in piece:
+            visible["index"] = self._first_index + number
         if arguments := as_object(piece.get("function")).get("arguments"):
             text = arguments if type(arguments) is str else encode(arguments).decode()
             if (shown := self._screen.arguments(number, text)) != text:
@@ -165,7 +167,7 @@ class ChatSplicer:
         pieces = [piece for call in self._calls if call.held is not None and (piece := self._open(call))]
         for call in self._calls:
             if call.number is not None and (rest := self._screen.end_arguments(call.number)):
-                pieces.append({"index": call.number, "function": {"arguments": rest}})
+                pieces.append({"index": self._first_index + call.number, "function": {"arguments": rest}})
         return pieces
 
 

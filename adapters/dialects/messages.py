@@ -6,7 +6,7 @@ from typing import Any
 
 from gistline.adapters import sse
 from gistline.adapters.dialects.base import ReplyReader, WireDialect, add_message, objects_at, string_at, wrong_shape
-from gistline.adapters.dialects.messages_reply import MessagesReader, add_messages_usage, read_messages_usage
+from gistline.adapters.dialects.messages_reply import MessagesReader, add_messages_usage
 from gistline.adapters.dialects.messages_stream import MessagesSplicer, hide_clearing
 from gistline.adapters.json_body import (
     Draft,
@@ -91,8 +91,8 @@ class Messages(WireDialect):
     def reader(self) -> ReplyReader:
         return MessagesReader()
 
-    def stream_splicer(self, usage_elsewhere: Usage) -> Splicer:
-        return MessagesSplicer(usage_elsewhere)
+    def stream_splicer(self, earlier_usage: Json) -> Splicer:
+        return MessagesSplicer(earlier_usage)
 
     def screen_whole(self, data: Json, screen: Screen) -> None:
         shown = []
@@ -109,9 +109,6 @@ class Messages(WireDialect):
             shown.append(block)
         data["content"] = shown
         hide_clearing(data, screen)
-
-    def read_usage(self, usage: Json) -> Usage:
-        return read_messages_usage(usage)
 
     def add_usage(self, usage: Json, extra: Usage) -> None:
         add_messages_usage(usage, extra)

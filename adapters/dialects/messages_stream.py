@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from gistline.adapters import sse
-from gistline.adapters.dialects.messages_reply import add_messages_usage, latest_counts, read_messages_usage
+from gistline.adapters.dialects.base import add_counts
+from gistline.adapters.dialects.messages_reply import latest_counts
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, parse_object
 from gistline.policies.conversation import Json
-from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
 from gistline.policies.upstream import Frame
 
@@ -35,8 +35,8 @@ class _Block:
 
 
 class MessagesSplicer:
-    def __init__(self, usage_elsewhere: Usage) -> None:
-        self._extra = usage_elsewhere
+    def __init__(self, earlier_usage: Json) -> None:
+        self._earlier_usage = earlier_usage
         self._is_first_round = True
         self._shown = 0
 
@@ -74,7 +74,7 @@ class MessagesSplicer:
         return out
 
     def drop_ending(self) -> list[Frame]:
-        self._extra += read_messages_usage(self._counts)
+        add_counts(self._earlier_usage, self._counts)
         self._is_first_round = False
         return self._close(*self._stop, cut_off=True) if self._stop else []
 
@@ -84,10 +84,10 @@ class MessagesSplicer:
     def _with_all_usage(self, frame: Frame, data: Json) -> Frame:
         self._counts = latest_counts(self._counts, data)
         changed = hide_clearing(data, self._screen)
-        if self._extra != Usage():
+        if self._earlier_usage:
             data["usage"] = {**as_object(data.get("usage")), **self._counts}
-            add_messages_usage(data["usage"], self._extra)
-        return sse.event(**data) if changed or self._extra != Usage() else frame
+            add_counts(data["usage"], self._earlier_usage)
+        return sse.event(**data) if changed or self._earlier_usage else frame
 
     def _start(self, frame: Frame, data: Json) -> list[Frame]:
         content = as_object(data.get("content_block"))

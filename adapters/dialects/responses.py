@@ -5,7 +5,7 @@ from secrets import token_hex
 
 from gistline.adapters import sse
 from gistline.adapters.dialects.base import ReplyReader, WireDialect, add_message, objects_at
-from gistline.adapters.dialects.responses_reply import ResponsesReader, add_responses_usage, read_responses_usage
+from gistline.adapters.dialects.responses_reply import ResponsesReader, add_responses_usage
 from gistline.adapters.dialects.responses_stream import ResponsesSplicer, hide_added_tools, screen_item
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode, without_none
 from gistline.policies.conversation import Call, Conversation, Json, Message, Role, Step, Text, Tool
@@ -63,6 +63,7 @@ class Responses(WireDialect):
         elif kind == "reasoning":
             message.reasoning = "".join(as_text(part.get("text")) for part in as_objects(item.get("content")))
             message.signed = bool(item.get("encrypted_content") or item.get("signature"))
+            message.has_reasoning_item = True
         elif not kind.endswith(("_call", "mcp_list_tools", "mcp_approval_request")):
             message.role, message.media = "user", self.without_cache_marks(item)
         return message
@@ -70,8 +71,8 @@ class Responses(WireDialect):
     def reader(self) -> ReplyReader:
         return ResponsesReader()
 
-    def stream_splicer(self, usage_elsewhere: Usage) -> Splicer:
-        return ResponsesSplicer(usage_elsewhere)
+    def stream_splicer(self, earlier_usage: Json) -> Splicer:
+        return ResponsesSplicer(earlier_usage)
 
     def screen_whole(self, data: Json, screen: Screen) -> None:
         cut_off = data.get("status") == "incomplete"
@@ -79,9 +80,6 @@ class Responses(WireDialect):
         if "output_text" in data:
             data["output_text"] = screen.shown_text
         screen.hid_more |= hide_added_tools(data, screen)
-
-    def read_usage(self, usage: Json) -> Usage:
-        return read_responses_usage(usage)
 
     def add_usage(self, usage: Json, extra: Usage) -> None:
         add_responses_usage(usage, extra)

@@ -7,10 +7,10 @@ the deltas pass through the screen; the repeats are rewritten to match them.
 from dataclasses import dataclass, field
 
 from gistline.adapters import sse
-from gistline.adapters.dialects.responses_reply import ENDINGS, add_responses_usage, read_responses_usage
+from gistline.adapters.dialects.base import add_counts
+from gistline.adapters.dialects.responses_reply import ENDINGS
 from gistline.adapters.json_body import as_count, as_object, as_objects, as_text, encode
 from gistline.policies.conversation import Json
-from gistline.policies.pricing import Usage
 from gistline.policies.screen import Screen
 from gistline.policies.upstream import Frame
 
@@ -69,8 +69,8 @@ class _Item:
 
 
 class ResponsesSplicer:
-    def __init__(self, usage_elsewhere: Usage) -> None:
-        self._extra = usage_elsewhere
+    def __init__(self, earlier_usage: Json) -> None:
+        self._earlier_usage = earlier_usage
         self._id = ""
         self._is_first_round = True
         self._opened = 0
@@ -80,6 +80,7 @@ class ResponsesSplicer:
     def start_round(self, screen: Screen) -> None:
         self._screen = screen
         self._items: dict[int, _Item | None] = {}
+        self._indexes: dict[str, int] = {}
         self._held: list[Frame] = []
 
     def feed(self, frames: list[Frame]) -> list[Frame]:
@@ -88,7 +89,7 @@ class ResponsesSplicer:
             data = frame.data or {}
             if self._held or data.get("type") in ENDINGS:
                 self._held.append(frame)
-            elif "output_index" in data:
+            elif "output_index" in data or "item_id" in data or "item" in data:
                 out += self._item_event(frame, data)
             elif response := as_object(data.get("response")):
                 self._id = self._id or as_text(response.get("id"))
@@ -105,7 +106,7 @@ class ResponsesSplicer:
         return out
 
     def drop_ending(self) -> list[Frame]:
-        self._extra += read_responses_usage(as_object(self._response().get("usage")))
+        add_counts(self._earlier_usage, as_object(self._response().get("usage")))
         self._is_first_round = False
         return []
 
@@ -114,11 +115,11 @@ class ResponsesSplicer:
             return []
         (last, *rest), response = self._held, self._response()
         changed = hide_added_tools(response, self._screen)
-        if self._screen.changed_anything or not self._is_first_round or self._extra != Usage():
+        if self._screen.changed_anything or not self._is_first_round or self._earlier_usage:
             changed = True
             response |= {"id": self._id or response.get("id"), "output": self._output}
             response.pop("output_text", None)
-            add_responses_usage(as_object(response.get("usage")), self._extra)
+            add_counts(as_object(response.get("usage")), self._earlier_usage)
         return [self._emit(last.data or {}, None if changed else last), *rest]
 
     def _response(self) -> Json:
@@ -134,13 +135,14 @@ class ResponsesSplicer:
 
     def _item_event(self, frame: Frame, data: Json) -> list[Frame]:
         kind, whole = as_text(data.get("type")), as_object(data.get("item"))
-        if (index := as_count(data["output_index"])) not in self._items:
+        if (index := self._index_of(data, whole)) not in self._items:
             self._items[index] = self._open(whole)
         if (item := self._items[index]) is None:
             return []
         out: list[Frame] = []
         place, part = as_count(data.get("content_index")), as_object(data.get("part"))
-        changed, data["output_index"] = index != item.index, item.index
+        if changed := data.get("output_index", item.index) != item.index:
+            data["output_index"] = item.index
         if kind in (f"{_TEXT}.delta", f"{_ARGUMENTS}.delta"):
             changed |= _set_text(data, "delta", self._show(item, place, piece := as_text(data.get("delta"))))
             if piece and not data["delta"]:
@@ -154,6 +156,19 @@ class ResponsesSplicer:
         elif kind == "response.output_item.done":
             changed |= self._close_item(item, whole, data, out)
         return [*out, self._emit(data, None if changed else frame)]
+
+    def _index_of(self, event: Json, whole: Json) -> int:
+        """llama.cpp gives no index, so its items are known by their ids."""
+        if "output_index" in event:
+            return as_count(event["output_index"])
+        names = [
+            name for given in (event.get("item_id"), whole.get("id"), whole.get("call_id")) if (name := as_text(given))
+        ]
+        is_new = event.get("type") == "response.output_item.added"
+        unknown = len(self._items) if is_new or (whole and names) else max(0, len(self._items) - 1)
+        index = unknown if is_new else next((self._indexes[name] for name in names if name in self._indexes), unknown)
+        self._indexes |= dict.fromkeys(names, index)
+        return index
 
     def _open(self, whole: Json) -> _Item | None:
         call, name = None, as_text(whole.get("name"))
