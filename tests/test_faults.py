@@ -1,9 +1,7 @@
 """Each fault gives the right reply or a clear error: never a wrong or empty 200, and never another caller's state."""
 
 import asyncio
-import json
 import resource
-import socket
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -110,13 +108,14 @@ async def hang(request):
     ids=["reset", "hang", "html", "empty", "no-reply", "garbage", "ends-early"],
 )
 def test_a_broken_upstream_raises_in_the_client(make_agent, start, provider, fault, is_rewriting):
-    agent = make_agent(proxy := start(one_route(provider, upstream={"timeout": 0.5})))
+    agent = make_agent(provider)
     if is_rewriting:
-        agent.step(provider, search("first"))
+        agent.step(provider, search("first"))  # directly, so that it cannot run into the short time-out
+    agent.proxy = proxy = start(one_route(provider, upstream={"timeout": 0.5}))
     provider.will(fault)
     with pytest.raises(Exception):  # noqa: B017
         agent.ask()
-    assert proxy.audit(1 + is_rewriting)[-1]["status"] in (502, 504)
+    assert proxy.audit(1)[0]["status"] in (502, 504)
 
 
 def test_a_slow_reader_holds_back_the_upstream_and_no_one_else(proxy, provider):
@@ -132,11 +131,7 @@ def test_a_slow_reader_holds_back_the_upstream_and_no_one_else(proxy, provider):
             cancelled.set()
 
     provider.will(flood)
-    body = json.dumps(HELLO).encode()
-    with socket.create_connection(("127.0.0.1", proxy.port)) as client:
-        client.sendall(
-            b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (CHAT.encode(), len(body), body)
-        )
+    with proxy.post_without_reading(CHAT, HELLO):
         wait_for(cancelled.is_set)
         assert written[0] < 2**26 and proxy.http.post(CHAT, json=HELLO).status_code == 200
 

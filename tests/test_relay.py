@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import threading
 
 import pytest
@@ -102,11 +101,7 @@ def test_a_client_that_leaves_cancels_the_upstream_call(proxy, provider, streame
             cancelled.set()
 
     provider.will(endless)
-    body = json.dumps(HELLO).encode()
-    with socket.create_connection(("127.0.0.1", proxy.port)) as client:
-        client.sendall(
-            b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (CHAT.encode(), len(body), body)
-        )
+    with proxy.post_without_reading(CHAT, HELLO):
         wait_for(waiting.is_set)
     wait_for(cancelled.is_set)
     assert proxy.audit(1)[0]["status"] == 499

@@ -143,6 +143,12 @@ class _Proxy:
         self.url = f"{self.origin}/v1"
         self.http = httpx.Client(base_url=self.origin, timeout=120, trust_env=False, verify=False)
 
+    def post_without_reading(self, path, body):
+        """The open socket."""
+        client, text = socket.create_connection(("127.0.0.1", self.port)), json.dumps(body)
+        client.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode())
+        return client
+
     def audit(self, count):
         """The log, once it has `count` lines: a line is written after its reply has left."""
 
