@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoModelForCausalLM
 
 from gistline.adapters.local.attention import FAMILIES, attention_rows
@@ -50,6 +51,21 @@ def test_the_pass_stops_at_the_deepest_head(tmp_path):
         layer.mlp.register_forward_hook(lambda *_, number=number: ran.append(number))
     attention_rows(network, IDS, [(1, 0)], [299])
     assert ran == [0]
+
+
+@pytest.mark.parametrize(("family", "config"), [("llama", {}), ("mistral", {"sliding_window": 40}), ("gemma2", {})])
+@torch.inference_mode()
+def test_another_device_gets_its_own_tensors_and_ungrouped_heads(tmp_path, monkeypatch, family, config):
+    """The meta device stands in for a GPU: it too refuses a tensor from the CPU."""
+    network, groups = load(save_tiny_model(tmp_path, family, **config), dtype="bfloat16").network.to("meta"), set()
+
+    def kernel(query, key, *arguments, **options):
+        groups.add(query.shape[1] // key.shape[1])
+        return scaled_dot_product_attention(query, key, *arguments, **options)
+
+    monkeypatch.setattr("gistline.adapters.local.attention.scaled_dot_product_attention", kernel)
+    rows = attention_rows(network, IDS, [(1, 3)], [10, 299])
+    assert (rows.device.type, rows.dtype) == ("meta", torch.float32) and groups <= {1}
 
 
 def test_the_fingerprint_names_the_weights_in_any_dtype(tmp_path):

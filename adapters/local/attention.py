@@ -75,7 +75,8 @@ def _attend(
             raise _DeepEnough
 
     if not softcap and window >= length and queries in (1, length):
-        if group > 1 and query.dtype == torch.float32 and query.is_cuda:  # no fused kernel takes grouped heads there
+        # With grouped heads, a GPU that lacks FlashAttention for this dtype would build the whole attention matrix.
+        if group > 1 and queries > 1 and not query.is_cpu:
             key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
         output = scaled_dot_product_attention(query, key, value, is_causal=queries > 1, scale=scaling, enable_gqa=True)
         return output.transpose(1, 2), None
