@@ -11,7 +11,7 @@ import openai
 import pytest
 import torch
 from openai.lib.streaming.chat import ChatCompletionStreamState
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from gistline.adapters.local.kv_cache import KvCaches
 from gistline.adapters.local.sampling import Sampler
@@ -72,12 +72,22 @@ def local(tmp_path_factory):
     models |= {name: {"tokenizer": tokenizer} for name, tokenizer in TOKENIZERS.items()}
     models["sentencepiece"] = {"tokenizer": sentencepiece_tokenizer()}
     models["defaults"] = {"generation": {"do_sample": True, "top_k": 1, "eos_token_id": [token("!"), token("?")]}}
-    limits = {"small": {"context_window": 200, "kv_cache_megabytes": 0.07, "max_queue": 0}}
+    models |= {
+        "cross-encoder": {"loader": AutoModelForSequenceClassification},
+        "headless": {"loader": AutoModel},
+        "overflowing": {"initializer_range": 1.0, "hidden_size": 4096, "intermediate_size": 256},
+        "stretched": {"family": "gpt2"},
+    }
+    limits = {
+        "small": {"context_window": 200, "kv_cache_megabytes": 0.07, "max_queue": 0},
+        "overflowing": {"dtype": "float16"},
+        "stretched": {"context_window": 5000},
+    }
     proxies = {}
 
     def proxy_for(name):
         if name not in proxies:
-            model = {"smol": SMOL, "missing": folder}.get(name) or save_tiny_model(
+            model = {"smol": SMOL, "missing": folder / "nothing"}.get(name) or save_tiny_model(
                 folder / name, **models.get(name, {})
             )
             proxies[name] = LocalProxy(folder / f"{name}-proxy", str(model), **limits.get(name, {}))
@@ -305,6 +315,23 @@ def test_parallel_calls_can_be_turned_off_and_a_cut_call_says_so(ask, wants):
         assert (choice.finish_reason, calls_of(choice), choice.message.content or "") == ("length", calls, "")
 
 
+@pytest.mark.parametrize(
+    ("limits", "value"),
+    [
+        ({"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}, "1.5"),  # pydantic's Decimal
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}, 7),
+    ],
+)
+def test_a_limit_that_cannot_be_enforced_is_refused_only_when_strict(ask, wants, limits, value):
+    properties = {"pattern": {"anyOf": [limits, {"type": "null"}]}, "unit": {"type": "string", "pattern": "^kg$"}}
+    schema = {"name": "weight", "schema": {"type": "object", "properties": properties, "required": list(properties)}}
+    wants("llama", json.dumps({"pattern": value, "unit": "lb"}))
+    reply = ask(response_format={"type": "json_schema", "json_schema": schema}).choices[0].message.content
+    assert json.loads(reply) == {"pattern": value, "unit": "kg"}
+    with pytest.raises(openai.BadRequestError, match=r"look-around|integer range"):
+        ask(response_format={"type": "json_schema", "json_schema": {**schema, "strict": True}})
+
+
 @pytest.mark.parametrize("model", ["llama", "hermes"])
 def test_tool_choice_none_keeps_the_prompt_and_gives_no_call(ask, wants, prompts, model):
     wants(model, CLOCK)
@@ -367,7 +394,11 @@ def test_special_token_strings_stay_text(ask, prompts, model):
         ({"tools": [{"function": {"name": "a", "parameters": {"$ref": "#/x"}}}]}, 400, "invalid_schema", "tools"),
         ({"model": "small", "messages": "x" * 300}, 400, "context_length_exceeded", "200 tokens.* 319 tokens"),
         ({"model": "small", "messages": "x" * 10**6}, 400, "context_length_exceeded", r"about \d{6,7} tokens"),
-        ({"model": "missing"}, 503, "model_unavailable", "Cannot load"),
+        ({"model": "missing"}, 503, "model_unavailable", "Cannot load .* no such folder"),
+        ({"model": "cross-encoder"}, 503, "model_unavailable", "cannot generate"),
+        ({"model": "headless"}, 503, "model_unavailable", "lack weights .* `lm_head.weight`"),
+        ({"model": "stretched"}, 503, "model_unavailable", "only 4096 positions"),
+        ({"model": "overflowing"}, 500, "not_finite", "Set another `dtype`"),
     ],
 )
 def test_early_failures_are_http_errors(ask, stream, options, status, code, words):

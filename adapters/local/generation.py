@@ -24,6 +24,9 @@ _LEAST_LOGPROB = -9999.0
 
 class Generator:
     def __init__(self, model: LoadedModel, cache_megabytes: float) -> None:
+        if model.is_reranker:
+            message = f"`{model.name}` is a cross-encoder, which cannot generate. Name it as a route's `scorer`."
+            raise ProxyError(503, "model_unavailable", message)
         self._model, self._vocabulary = model, Vocabulary(model)
         self._prompter = Prompter(model.tokenizer, model.window)
         self.caches = KvCaches(model, cache_megabytes)

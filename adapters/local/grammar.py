@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits
 
@@ -16,6 +17,7 @@ _MOST_CALLS = 16
 # Given free white space, a small model can write it for ever.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 _OPEN_ENDED = ("additionalProperties", "patternProperties", "minProperties", "allOf", "anyOf", "oneOf", "$ref")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
 def compile_grammar(chat: ChatRequest, prompt: Prompt, vocabulary: Vocabulary) -> LLMatcher | None:
@@ -36,7 +38,8 @@ def check(matcher: LLMatcher, with_mask: bool = False) -> None:
     if with_mask:
         matcher.compute_bitmask()
     if matcher.is_error():
-        reason = re.sub(r"^at \d+\(\d+\): ", "", matcher.get_error()).partition("\n")[0][:500]
+        reason = re.sub(r"^at \d+\(\d+\): |\n +\d+ \|.*", "", matcher.get_error(), flags=re.DOTALL)
+        reason = " ".join(reason.split())[:500]
         raise ProxyError(400, "invalid_schema", f"A schema in `tools` or `response_format` cannot be used: {reason}")
 
 
@@ -87,6 +90,7 @@ class _Grammar:
         return f"{self.literal(form.before_name)} {call} {more} {self.literal(form.closer)}"
 
     def _json(self, schema: Json, strict: bool) -> str:
+        schema = schema if strict else _enforceable(schema)
         properties, required = schema.get("properties"), schema.get("required", [])
         is_listed = type(properties) is dict and type(required) is list and all(str(k) in properties for k in required)
         if is_listed and not any(key in schema for key in _OPEN_ENDED):
@@ -98,3 +102,18 @@ class _Grammar:
         name = f"rule_{len(self.rules)}"
         self.rules.append(f"{name}{attributes}: {expression}")
         return name
+
+
+def _enforceable(value: Any) -> Any:
+    """Without the patterns and bounds that llguidance refuses even when lenient: look-aheads, or 64-bit limits."""
+    if isinstance(value, list):
+        return list(map(_enforceable, value))
+    if not isinstance(value, dict):
+        return value
+    kept = {key: item if key in ("const", "enum") else _enforceable(item) for key, item in value.items()}
+    for keys in (("pattern",), _BOUNDS):
+        if limits := {key: value[key] for key in keys if isinstance(value.get(key), str | int | float)}:
+            alone = {**limits, "type": value.get("type", ["string", "number"])}
+            if LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(json.dumps(alone))):
+                kept = {key: item for key, item in kept.items() if key not in limits}
+    return kept

@@ -75,6 +75,7 @@ class KvCaches:
             unread = torch.tensor([context.ids + block if context.cache is None else block], device=self._model.device)
             output = self._model.network(unread, cache=context.cache, use_cache=True, logits_to_keep=1)
             context.cache, context.logits = output.get("cache"), output.logits[0, -1].float().cpu()
+            self._model.require_finite(context.logits.max())  # a model may rule tokens out with minus infinity
             context.ids += block
 
     def keep(self, credential: bytes, context: Context) -> None:

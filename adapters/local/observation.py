@@ -29,6 +29,9 @@ class Observation:
 
 
 def require_attention(model: LoadedModel) -> None:
+    if model.is_reranker:
+        message = f"`{model.name}` is a cross-encoder. It needs no calibration: name it as a route's `scorer`."
+        raise ProxyError(400, "unsupported_architecture", message)
     if (family := model.config.model_type) not in FAMILIES:
         message = f"QRAE cannot read the attention of `{model.name}`, a `{family}` model. It reads: "
         raise ProxyError(400, "unsupported_architecture", message + ", ".join(FAMILIES) + ".")
@@ -41,6 +44,5 @@ def observe(model: LoadedModel, query: str, chunks: Sequence[str], heads: Sequen
     prompt, distinct = batch_prompt(model.tokenizer, model.window, query, chunks), list(dict.fromkeys(heads))
     positions = [prompt.spans[-1][1] - 1, *range(prompt.query_start - 1, len(prompt.ids))]
     rows = attention_rows(model.network, prompt.ids, distinct, positions)
-    if not rows.isfinite().all():
-        raise ProxyError(500, "not_finite", f"`{model.name}` overflows in {model.network.dtype}. Set another `dtype`.")
+    model.require_finite(rows)
     return Observation(query, chunks, prompt, distinct, rows.cpu().numpy())

@@ -33,15 +33,18 @@ def tiny_tokenizer(template=CHATML, added_tokens=(), special_tokens=()):
     )
 
 
-def save_tiny_model(folder, family="llama", seed=0, *, tokenizer=None, generation=None, **config):
+def save_tiny_model(
+    folder, family="llama", seed=0, *, tokenizer=None, generation=None, loader=AutoModelForCausalLM, **config
+):
     """`config` overrides the model's config, and `generation` its generation config."""
     tokenizer = tiny_tokenizer() if tokenizer is None else tokenizer
     ids = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
     settings = {"vocab_size": len(tokenizer), **ids, **_SIZES, **(_EXPERTS if "moe" in family else {}), **config}
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        network = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **settings))
-    network.generation_config.update(**(generation or {}))
+        network = loader.from_config(AutoConfig.for_model(family, **settings))
+    if generation:
+        network.generation_config.update(**generation)
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
