@@ -168,6 +168,7 @@ def test_betas_reach_anthropic_alone(through, provider, model, dialect):
         ("responses", {"tools": [{"type": "file_search", "vector_store_ids": []}]}),
         ("messages", {"tools": [{"type": "advisor_20260301", "name": "advisor"}]}),
         ("messages", {"max_tokens": None}),
+        ("messages", {"tool_choice": "auto"}),
     ],
 )
 def test_what_cannot_be_translated_is_refused(through, provider, dialect, fields):
@@ -205,7 +206,7 @@ def test_an_unreachable_provider_is_a_502_and_a_silent_one_a_504(through, provid
 
     assert post(through(model, api_base=f"http://127.0.0.1:{free_port()}"), dialect, stream=True).status_code == 502
     provider.will(stay_silent)
-    assert post(through(model, timeout=0.05), dialect).status_code == 504
+    assert post(through(model, timeout=0.5), dialect).status_code == 504
 
 
 def half_a_stream(provider, then):
@@ -313,6 +314,28 @@ def test_a_local_models_limits_show_in_any_dialect(local, local_says, dialect, s
     history = {"messages" if dialect == "messages" else "input": [{"role": "user", "content": "word " * 1000}]}
     response = post(local, dialect, stream=stream, **history)
     assert response.status_code == 400 and "context" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "fields", "ending"),
+    [
+        ("responses", {"reasoning": {"effort": "none"}}, "<think></think>"),
+        ("responses", {"reasoning": {"effort": "high", "summary": "auto"}}, "<think>"),
+        ("messages", {"thinking": {"type": "disabled"}}, "<think></think>"),
+        ("messages", {"thinking": {"type": "enabled", "budget_tokens": 4096}}, "<think>"),
+    ],
+)
+def test_a_local_models_thinking_is_set_in_any_dialect(local, local_says, dialect, fields, ending):
+    prompts = local_says("So.")
+    assert post(local, dialect, **fields).status_code == 200 and prompts[0].endswith(ending)
+
+
+@pytest.mark.parametrize(("only_one", "calls"), [(False, 2), (True, 1)])
+def test_a_messages_client_can_turn_off_a_local_models_parallel_calls(local, local_says, only_one, calls):
+    local_says("\n".join(['<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>'] * 2))
+    tools, choice = [{"name": "clock", "input_schema": {}}], {"type": "auto", "disable_parallel_tool_use": only_one}
+    content = post(local, "messages", tools=tools, tool_choice=choice, max_tokens=200).json()["content"]
+    assert [block["type"] for block in content].count("tool_use") == calls
 
 
 def test_a_local_model_refuses_server_side_history(local):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from fnmatch import fnmatchcase
 
+from gistline.adapters.dialects.base import wrong_shape
 from gistline.adapters.http import KEY_HEADERS
 from gistline.adapters.json_body import as_object, as_objects, as_text
 from gistline.policies.conversation import Json
@@ -40,6 +41,8 @@ def api_fields(dialect: str, body: Json) -> Json:
     for name in _REQUIRED[dialect]:
         if name not in fields:
             raise ProxyError(400, "invalid_request", f"`{name}` is required.")
+    if dialect == "messages" and not isinstance(fields.get("tool_choice", {}), dict):  # LiteLLM would crash on it
+        raise wrong_shape(("tool_choice",), 'an object, such as {"type": "auto"}')
     if body.get("background"):
         raise unsupported("This upstream does not support `background`.")
     if any(kind.startswith("advisor") for kind in tool_types(body)):  # LiteLLM would call the model and URL it names

@@ -10,12 +10,14 @@ from typing import Any
 from gistline.adapters.backend import Backend
 from gistline.adapters.dialects.base import WireDialect
 from gistline.adapters.dialects.chat import CHAT
+from gistline.adapters.json_body import as_object
 from gistline.adapters.litellm import arguments, library
 from gistline.adapters.litellm.calls import call
 from gistline.policies.conversation import Json
 from gistline.policies.upstream import Event, Events, ProxyError, Request
 
 _PROVIDER = "gistline_bridge"
+_SETTINGS = {"drop_params": True, "allowed_openai_params": ["reasoning_effort"]}
 
 
 class _Exchange:
@@ -92,7 +94,9 @@ class Bridged:
         _register(litellm)
         ticket, held = token_hex(16), list[Event]()
         exchange = _exchanges[ticket] = _Exchange(self.backend, request, body["model"])
-        settings = {"model": f"{_PROVIDER}/{body['model']}", "api_base": ticket, "drop_params": True}
+        settings = {"model": f"{_PROVIDER}/{body['model']}", "api_base": ticket, **_SETTINGS}
+        if as_object(body.get("tool_choice")).get("disable_parallel_tool_use"):  # which LiteLLM's translation loses
+            settings["parallel_tool_calls"] = False
         try:
             async with aclosing(exchange), aclosing(call(litellm, self.name, dialect, fields, settings)) as events:
                 async for event in events:
