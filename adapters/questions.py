@@ -37,8 +37,8 @@ def read_questions(path: Path) -> list[Question]:
             raise InputError(f"{place}: `{error.args[0]}` is missing") from None
         except (TypeError, ValueError, msgspec.ValidationError) as error:
             raise InputError(f"{place}: not a question with paragraphs: {error}") from None
-        if not question.strip() or type(answer) not in (str, int, float):
-            raise InputError(f"{place}: `question` and `answer` must be text")
+        if not question.strip() or type(answer) not in (str, int, float) or not str(answer).strip():
+            raise InputError(f"{place}: `question` and `answer` must be text, and not blank")
         questions.append(Question(question.strip(), str(answer).strip(), paragraphs))
     if not questions:
         raise InputError(f"{path}: no questions")
@@ -51,10 +51,11 @@ def _paragraphs(record: Json) -> Any:
     context, facts = record["context"], record["supporting_facts"]
     gold = facts["title"] if isinstance(facts, dict) else [title for title, _ in facts]
     pairs = zip(context["title"], context["sentences"], strict=True) if isinstance(context, dict) else context
-    return [
-        {"title": title, "text": " ".join(map(str.strip, sentences)), "supporting": title in gold}
-        for title, sentences in pairs
-    ]
+    return [{"title": title, "text": _joined(sentences), "supporting": title in gold} for title, sentences in pairs]
+
+
+def _joined(sentences: str | list[str]) -> str:
+    return sentences if isinstance(sentences, str) else " ".join(map(str.strip, sentences))
 
 
 def builtin_questions() -> list[Question]:

@@ -3,14 +3,18 @@
 import json
 
 import pytest
+from transformers import AutoModelForSequenceClassification
 
 from gistline.adapters.local import observation
 from gistline.adapters.local.calibration import SHIPPED, read_calibration
 from gistline.adapters.questions import builtin_questions, read_questions
+from gistline.adapters.text_files import InputError
 from gistline.proxy.cli import main
+from gistline.proxy.evaluation.embedded import EmbeddedProxy
 from tests.support.agents import ChatAgent, hits, search
-from tests.support.servers import one_route
+from tests.support.servers import Raw, one_route
 from tests.support.tiny_models import save_tiny_model
+from tests.support.wire import Say
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -75,6 +79,12 @@ def test_another_architecture_is_refused_by_name(tmp_path, capsys):
     assert "a `phi3` model" in capsys.readouterr().err
 
 
+def test_calibrate_names_what_it_cannot_work_with(tmp_path, capsys):
+    model = str(save_tiny_model(tmp_path / "tiny", loader=AutoModelForSequenceClassification))
+    assert main(["calibrate", model]) == 1 and "is a cross-encoder" in capsys.readouterr().err
+    assert main(["calibrate", model, "--count", "4"]) == 1 and "--count must be" in capsys.readouterr().err
+
+
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setattr("gistline.adapters.local.engine.find_spec", lambda name: name != "torch")
     assert main(["calibrate", SMOL]) == 1
@@ -100,3 +110,55 @@ def test_a_bad_question_is_named(tmp_path, capsys):
     data.write_text(json.dumps(hotpot(builtin_questions()[0])) + '\n{"question": "Why?", "answer": "So."}')
     assert main(["calibrate", SMOL, "--data", str(data)]) == 1
     assert f"{data}:2: `paragraphs` is missing" in capsys.readouterr().err
+
+
+@pytest.fixture
+def question_file(tmp_path):
+    def write(**fields):
+        context = [["Ghent", "It lies on the river Scheldt."]]
+        record = {"question": "Which river?", "answer": "Scheldt", "context": context, "supporting_facts": []}
+        (path := tmp_path / "questions.jsonl").write_text(json.dumps(record | fields))
+        return path
+
+    return write
+
+
+def test_a_paragraph_need_not_be_split_into_sentences(question_file):
+    assert str(read_questions(question_file())[0].paragraphs[0]) == "Ghent: It lies on the river Scheldt."
+
+
+def test_a_blank_answer_is_refused(question_file):
+    with pytest.raises(InputError, match=r":1: .* not blank"):
+        read_questions(question_file(answer=" "))
+
+
+def test_eval_keeps_the_finished_runs_when_a_later_one_fails(proxy, provider, question_file, tmp_path, capsys):
+    provider.will(Say("Scheldt"), Raw(b'{"error": {"message": "Slow down."}}', 429))
+    options = ["-c", str(proxy.config_path), "--model", "m", "--transcripts", str(kept := tmp_path / "runs.jsonl")]
+    assert main(["eval", str(question_file()), *options]) == 1 and "429: Slow down." in capsys.readouterr().err
+    assert json.loads(kept.read_text())["answer"] == "Scheldt"
+
+
+def test_eval_answers_a_call_that_has_no_id(proxy, provider, question_file):
+    calls = [{"type": "function", "function": {"name": "search", "arguments": '{"query": "river"}'}}]
+    replies = [{"role": "assistant", "tool_calls": calls}, {"role": "assistant", "content": "Scheldt"}] * 2
+    provider.will(*(Raw(json.dumps({"choices": [{"message": reply}]}).encode()) for reply in replies))
+    assert main(["eval", str(question_file()), "-c", str(proxy.config_path), "--model", "m"]) == 0
+    assert "river Scheldt" in provider.last.body["messages"][-1]["content"]
+
+
+def test_a_long_eval_still_finds_its_first_audit_lines(proxy, question_file, monkeypatch):
+    audit, seen = EmbeddedProxy.audit, []
+
+    async def grow(self, request_ids):
+        seen.extend(request_ids)
+        records = await audit(self, request_ids)
+        if len(seen) == 1:
+            with self.audit_path.open("ab") as log:
+                log.write(b" " * 101 * 2**20 + b"\n")  # past the size at which a log is rotated
+        else:
+            assert seen[0].encode() in self.audit_path.read_bytes()
+        return records
+
+    monkeypatch.setattr(EmbeddedProxy, "audit", grow)
+    assert main(["eval", str(question_file()), "-c", str(proxy.config_path), "--model", "m"]) == 0

@@ -8,7 +8,7 @@ from gistline.adapters.local.engine import Engine, require_extra
 from gistline.adapters.local.options import LocalOptions
 from gistline.adapters.local.scorer import BUILT_IN, DEFAULT_DEPTH
 from gistline.adapters.questions import builtin_questions, read_questions
-from gistline.adapters.text_files import check_output
+from gistline.adapters.text_files import InputError, check_output
 from gistline.policies.qrae import QraeOptions
 from gistline.proxy.terminal import print_table, progress
 
@@ -35,8 +35,10 @@ def run(options: Namespace) -> None:
 
 async def _calibrate(options: Namespace) -> Calibration:
     questions = read_questions(options.data) if options.data else builtin_questions()
-    from gistline.adapters.local.calibrating import calibrate, usable_questions
+    from gistline.adapters.local.calibrating import FEWEST_QUESTIONS, calibrate, usable_questions
 
+    if options.count < FEWEST_QUESTIONS:
+        raise InputError(f"--count must be at least {FEWEST_QUESTIONS}.")
     questions = usable_questions(questions)[: options.count]
     source = options.data.name if options.data else BUILT_IN
     engine = Engine(LocalOptions(model=options.model, device=options.device))

@@ -24,9 +24,12 @@ _DIRECT = "(direct)"
 def run(options: Namespace) -> None:
     if options.transcripts:
         check_output(options.transcripts, options.questions, options.config)
-    runs = asyncio.run(_evaluate(load_config(options.config), options))
-    if options.transcripts:
-        write_lines(options.transcripts, (json.dumps({"way": way, **run}) for way in runs for run in runs[way]))
+    runs: dict[str, list[Json]] = {}
+    try:
+        asyncio.run(_evaluate(load_config(options.config), options, runs))
+    finally:  # what was paid for outlives a later route's failure
+        if options.transcripts and runs:
+            write_lines(options.transcripts, (json.dumps({"way": way, **run}) for way in runs for run in runs[way]))
     ways = {way: _summary(runs[way], None if way == _DIRECT else runs[_DIRECT]) for way in runs}
     if options.json:
         print(json.dumps({"questions": len(runs[_DIRECT]), "ways": ways}, indent=2))
@@ -37,7 +40,7 @@ def run(options: Namespace) -> None:
     print("In brackets: the paired 95% interval of the difference from the direct run.")
 
 
-async def _evaluate(config: Config, options: Namespace) -> dict[str, list[Json]]:
+async def _evaluate(config: Config, options: Namespace, runs: dict[str, list[Json]]) -> None:
     questions, known = read_questions(options.questions), Routes(config)
     if not any(question.paragraphs for question in questions):
         raise InputError(f"{options.questions}: no question has paragraphs, so there is nothing to search")
@@ -58,7 +61,8 @@ async def _evaluate(config: Config, options: Namespace) -> dict[str, list[Json]]
         agents |= {
             route.name: replace(direct, route=route.name, headers=route.key_from_environment()) for route in routes
         }
-        return {way: await _run_all(proxy, way, agent, chosen, options.parallel) for way, agent in agents.items()}
+        for way, agent in agents.items():
+            runs[way] = await _run_all(proxy, way, agent, chosen, options.parallel)
 
 
 async def _run_all(

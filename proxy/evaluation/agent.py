@@ -72,13 +72,14 @@ class Agent:
                 run, tools=tools, tool_choice="required" if searches < self.min_searches else "auto"
             )
             calls = as_objects(message.get("tool_calls"))
-            arguments = [parse_object(as_text(call["function"].get("arguments")).encode()) or {} for call in calls]
+            functions = [as_object(call.get("function")) for call in calls]
+            arguments = [parse_object(as_text(function.get("arguments")).encode()) or {} for function in functions]
             if not calls or not all("query" in given for given in arguments):
                 break
             run.messages.append(without_none(**message))
             for call, given in zip(calls, arguments, strict=True):
                 found = self.library.search(str(given["query"]), self.hits, seen)
-                run.messages.append({"role": "tool", "tool_call_id": call["id"], "content": found})
+                run.messages.append({"role": "tool", "tool_call_id": call.get("id", ""), "content": found})
         if message.get("tool_calls"):
             run.messages.append({"role": "user", "content": _LAST_CALL.format(question)})
             # A small model that is still shown the tools writes one more call, whatever `tool_choice` says.

@@ -18,6 +18,8 @@ from gistline.proxy.app import create_app
 from gistline.proxy.audit_config import AuditConfig
 from gistline.proxy.config import Config, StateConfig
 
+_NEVER = 2**30
+
 
 class _Server(uvicorn.Server):
     @contextmanager
@@ -45,7 +47,8 @@ async def embedded_proxy(config: Config) -> AsyncIterator[EmbeddedProxy]:
     client_key = token_hex()
     routes = tuple(route.model_copy(update={"client_keys": (), "shadow": 0, "control": 0}) for route in config.routes)
     with TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
-        state, audit = StateConfig(path=Path(folder, "state.db")), AuditConfig(path=Path(folder, "audit.jsonl"))
+        state = StateConfig(path=Path(folder, "state.db"))
+        audit = AuditConfig(path=Path(folder, "audit.jsonl"), rotate_megabytes=_NEVER)  # it is read from one file
         app = create_app(
             config.model_copy(update={"state": state, "audit": audit, "client_keys": (client_key,), "routes": routes})
         )
