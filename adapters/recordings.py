@@ -7,7 +7,6 @@ from pathlib import Path
 from gistline.adapters import sse, tokens
 from gistline.adapters.cache_simulator import CacheSimulator
 from gistline.adapters.dialects.base import WireDialect
-from gistline.adapters.dialects.cache_marks import client_marks
 from gistline.adapters.dialects.chat import CHAT
 from gistline.adapters.json_body import parse_object
 from gistline.adapters.text_files import InputError, read_records
@@ -83,9 +82,7 @@ def _rebuild_tools(conversation: Conversation) -> list[Json]:
 
 def _marks(body: Json, sent: Conversation) -> list[int]:
     """Unless the mode is explicit, the end of the request is marked too."""
-    marked = [
-        at for at, message in enumerate(sent.messages) if any(client_marks(body["messages"][message.end - 1], depth=1))
-    ]
+    marked = CHAT.marked_messages(body, sent)
     return marked if marked and "prompt_cache_options" in body else [*marked, len(sent.messages) - 1]
 
 

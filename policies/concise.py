@@ -79,19 +79,19 @@ class _Rewrite:
         if options.objective == "cost" and request.target.price:
             self.governor = Governor(request, request.target.price, self._prose, self._reading)
         # Tools come first in a prompt, so adding them with the first request spares one loss of the whole cache.
-        may_ask_early = self.governor and self._is_fused and not request.profile.binds_thinking
-        self._early_searcher = options.searcher(request.conversation) if may_ask_early else None
+        is_free = self.governor and self._is_fused and not request.profile.binds_thinking
+        self._may_ask_early = bool(is_free and options.searcher(request.conversation))
 
     async def run(self) -> None:
         request, options, prose = self._request, self._options, self._prose
-        if not (prose or request.searcher or self._early_searcher):
+        if not (prose or request.searcher or self._may_ask_early):
             return
         await self._reading.load()
         since: Step | None = request.conversation.steps[0]
         if self.governor:
             await self.governor.load()
             writer_price = 0 if self._is_fused else self._model.input_price(request)
-            since = await compute(request.size, self.governor.asking_since, writer_price, bool(self._early_searcher))
+            since = await compute(request.size, self.governor.asking_since, writer_price, self._may_ask_early)
         folded, waiting = set[Result](), set[Result]()
         if since is None:
             for result in (result for results in prose.values() for result in results):
@@ -105,7 +105,7 @@ class _Rewrite:
         if will_fold and request.can_mark and (self.governor is None or self.governor.expects_to_fold_at_once()):
             mark_before_newest_results(request)
         if options.compact:
-            await compute(request.size, self._reading.write, folded, waiting)
+            await compute(request.size, self._reading.write, folded, waiting, not options.keep_last)
         if self.governor and not request.searcher:
             self.governor.remember(None)
         if not request.preview:
@@ -116,14 +116,10 @@ class _Rewrite:
         request, options, prose, steps = self._request, self._options, self._prose, self._request.conversation.steps
         asked = {step: prose[step] for step in steps[steps.index(since) :] if step in prose}
         first = next((results[0] for results in (asked or prose).values()), None)
-        if self._early_searcher and (since is steps[0] or first is None):
-            searcher_name = self._early_searcher.name
-        else:
-            searcher_name = first.call.name if first else ""
         request.offer_recall(first)
         if not self._is_fused:
             await write_missing(request, self._model, Sampling(options.max_tokens), asked)
-        elif obstacle := carrier.ask(request, searcher_name, first):
+        elif obstacle := carrier.ask(request, self._searcher_name(first), first):
             request.note(NAME, "not_asked", obstacle)
         notes = await request.memory.load(NAME, Note)
 
@@ -150,6 +146,11 @@ class _Rewrite:
                 for result in prose.get(step, ()):
                     request.note(NAME, "kept", reasons[step], result)
         return folded, kept_whole
+
+    def _searcher_name(self, first: Result | None) -> str:
+        """The function that gets the full instruction. It must not depend on when asking began."""
+        searcher = self._options.searcher(self._request.conversation)
+        return searcher.name if searcher else first.call.name if first else ""
 
     def _fold(self, step: Step, by: Step, note: Note, staying: Collection[Result], why_staying: str) -> list[Result]:
         request, folded = self._request, []

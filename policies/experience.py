@@ -23,7 +23,7 @@ _PRIOR_CACHED_TOKENS = 20_000
 _PRIOR_FOLDS, _PRIOR_LAG = 2, 50
 
 # Turns are counted from 1, which leaves the numbers below for sums.
-PROSE_TURNS, PROSE_TOKENS, REPEATED_TOKENS, LATER_TURNS, ESTIMATED_TOKENS, BILLED_TOKENS = range(-6, 0)
+OPENING_HITS, PROSE_TURNS, PROSE_TOKENS, REPEATED_TOKENS, LATER_TURNS, ESTIMATED_TOKENS, BILLED_TOKENS = range(-7, 0)
 CACHEABLE_TOKENS, CACHED_TOKENS, FOLDS, TOKENS_MISSED_BY_FOLDS = -1, -2, -3, -4
 
 
@@ -54,6 +54,10 @@ class Experience:
         turns = self.runs.get(LATER_TURNS, 0)
         weight = min(turns, 2)
         return (own_total + weight * self.runs.get(kind, 0) / max(turns, 1)) / max(self.turn - 1 + weight, 1)
+
+    def shared(self, opening: float) -> float:
+        """The tokens of a first request that other runs have cached: all of them, until runs show otherwise."""
+        return min(opening, (self.runs.get(OPENING_HITS, 0) + opening) / max(self.runs.get(1, 0), 1))
 
     @cached_property
     def scale(self) -> float:

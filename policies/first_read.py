@@ -50,7 +50,7 @@ class FirstRead:
             self._sizes[result] = estimate(compact(self._given[result]))
         return self._sizes[result]
 
-    def write(self, folded: Collection[Result], not_sources: Collection[Result]) -> None:
+    def write(self, folded: Collection[Result], not_sources: Collection[Result], steps_fold_whole: bool) -> None:
         request = self._request
         current = request.conversation.current
         is_new = current in self._prose and current not in self._sources
@@ -71,7 +71,8 @@ class FirstRead:
                 if (text := compact(given, repeats)) != given:
                     request.edits.results[result] = text
                     request.note(NAME, "compacted", result=result)
-                shown |= passages(given)
+                if steps_fold_whole:
+                    shown |= passages(given)
         if is_new and any(request.shown(result) != self._given[result] for result in self._prose[current]):
             request.memory.add(NAME, current, [source.id for source in self._sources[current]])
 

@@ -109,8 +109,10 @@ class Governor:
 
     def remember(self, reply: Signature | None) -> None:
         """Runs that open alike share a first step. Where thinking is bound to the tools, each needs its own plan."""
-        if self._plan != Plan() or (reply and not self._request.conversation.is_signed_from(self._steps[0])):
-            self._request.memory.add(NAME, self._steps[-1], self._plan, reply)
+        # Each step says that conclusions are asked for, since a client may trim the one at which that began.
+        plan = Plan(self._plan.asks or any(plan.asks for plan in self._plans.values()), self._plan.folds)
+        if plan != Plan() or (reply and not self._request.conversation.is_signed_from(self._steps[0])):
+            self._request.memory.add(NAME, self._steps[-1], plan, reply)
 
     async def learn(self) -> None:
         request = self._request
@@ -126,6 +128,8 @@ class Governor:
         cache: dict[int, float] = {}
         if tokens := self._tokens_of(self._steps[-1]):
             runs = {learnt.PROSE_TURNS: 1, learnt.PROSE_TOKENS: tokens, learnt.REPEATED_TOKENS: self._repeated}
+        if len(self._steps) == 1 and call.reply.usage:
+            runs[learnt.OPENING_HITS] = call.reply.usage.cache_read
         if self._prose and (usage := call.reply.usage) and not self._plan.asks:
             sizes = self._sizes()
             if not self._first_changed:
@@ -154,12 +158,17 @@ class Governor:
             return False
         read, write, goes_on = self._read_price, self._write_price, self._experience.survival[1]
         prefix = sum(self._sizes())
-        lost = goes_on * prefix * (write - read) * (prefix >= self._price.smallest_cached)
+        lost = (
+            goes_on
+            * (prefix - self._experience.shared(prefix))
+            * (write - read)
+            * (prefix >= self._price.smallest_cached)
+        )
         meanwhile = self._instruction * (goes_on * read + (1 - goes_on) * write)
         return lost > meanwhile + _EMPTY_CONCLUSION * self._price.output
 
     def _worth_of_asking(self, writer_price: float) -> tuple[float, float]:
-        price, experience, conversation = self._price, self._experience, self._request.conversation
+        price, experience = self._price, self._experience
         read, write, survival = self._read_price, self._write_price, experience.survival
         now, sizes = self._tokens_of(self._steps[-1]), self._sizes()
         usual = experience.per_turn(learnt.PROSE_TOKENS, sum(map(self._tokens_of, self._prose)))
@@ -177,8 +186,7 @@ class Governor:
         gain, later = 0.0, sum(survival[1:])
         listed = self._share_listed_in_stubs()
         cost = self._instruction * (write + read * later)
-        if conversation.tools and prefix >= price.smallest_cached:
-            cost += prefix * (write - read)  # the tools come first, so the whole cache is lost once
+        cost += self._lost_with_the_tools(sizes) * (write - read)
         for ahead, (reached, goes_on) in enumerate(pairwise(survival)):
             size, has_prose = (usual, share) if ahead else (now, float(now > 0))
             new = size * (1 - listed) - repeated * bool(ahead)
@@ -212,6 +220,14 @@ class Governor:
         if self._spares_the_write and steps[-1] is self._steps[-2] and sum(sizes[:-4]) >= self._price.smallest_cached:
             gain += self._tokens_of(steps[-1]) * (write - read)  # it was kept out of the cache
         return gain, read_again * (write - read) + self._reading.repeated(results) * write
+
+    def _lost_with_the_tools(self, sizes: list[float]) -> float:
+        """The tools come first, so a change to them loses all that is cached."""
+        request = self._request
+        if not request.conversation.tools or request.searcher or request.recall_from in self._steps[-1].results:
+            return 0  # the recall tool changes them anyway
+        cached = sum(sizes[:-2]) if len(self._steps) > 1 else self._experience.shared(sum(sizes))
+        return cached if cached >= self._price.smallest_cached else 0
 
     def _share_listed_in_stubs(self) -> float:
         """Where a tool takes URLs or ids, a stub lists those of every hit."""

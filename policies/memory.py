@@ -7,6 +7,7 @@ the first one filed wins, so every replica reads the same.
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -117,7 +118,9 @@ class Memory:
         keys = {step: self._key(step) for step in self._conversation.steps}
         stored = await self.store.read(list(keys.values()))
         found = {step: [_ROW.decode(row) for row in stored[key]] for step, key in keys.items() if key in stored}
-        local_keys = {step: self._local_key(step) for step in keys if step.turn and step.results and step not in found}
+        # A question alone does not tell conversations apart, so only steps from the first result on are looked for.
+        known_by_results = dropwhile(lambda step: not step.results, keys)
+        local_keys = {step: self._local_key(step) for step in known_by_results if step.turn and step not in found}
         if local_keys:
             stored = await self.store.read(list(local_keys.values()))
             for step, key in local_keys.items():

@@ -1,6 +1,6 @@
 """Counts what one client request cost, and what it would have cost without the proxy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gistline.adapters import tokens
 from gistline.adapters.dialects.base import WireDialect
@@ -51,9 +51,7 @@ def account_for(request: Request) -> Account:
         if last_own and last_own.body is not request.body:
             output = max(0, account.usage.output - account.output_tokens_added)
             scale = (own.prompt + _cleared(last_own)) / own_counted  # the provider's tokenizer is the one that bills
-            for_an_hour = own.cache_write_1h / max(own.cache_write, 1)
-            own = _direct_usage(request, account.input_tokens_original, scale, output, price)
-            own.cache_write_1h = round(own.cache_write * for_an_hour)
+            own = _direct_usage(request, account.input_tokens_original, scale, replace(own, output=output), price)
         account.cost_original = price.cost(own)
     return account
 
@@ -82,13 +80,27 @@ def _billed(call: UpstreamCall, counted: int) -> Usage:
     return Usage(input=counted, output=count_output(call.reply)) if call.status == 200 else Usage()
 
 
-def _direct_usage(request: Request, original: int, scale: float, output: int, price: Price) -> Usage:
+def _direct_usage(request: Request, original: int, scale: float, own: Usage, price: Price) -> Usage:
     """Credits the direct run with a hit on its whole previous request, as often as this model's cache has given one."""
     steps = request.conversation.steps
     new = [turn] if len(steps) > 1 and (turn := steps[-2].turn) else []
     prefix = original - sum(map(tokens.count_message, new + steps[-1].inputs)) if new else 0
     prompt, prefix = round(original * scale), round(prefix * scale)
-    if price.cache_read is None or not request.asks_for_cache or prompt < price.smallest_cached:
-        return Usage(input=prompt, output=output)
+    cacheable = prompt - round(_after_last_mark(request) * scale)
+    if price.cache_read is None or not request.asks_for_cache or cacheable < price.smallest_cached:
+        return Usage(input=prompt, output=own.output)
     cached = round(prefix * request.journal.cache_hit_rate) if prefix >= price.smallest_cached else 0
-    return Usage(cache_read=cached, cache_write=prompt - cached, output=output)
+    # An opening that other conversations share is cached for the direct run too.
+    cached = min(cacheable, cached if new else max(0, own.cache_read - max(0, own.prompt - prompt)))
+    for_an_hour = round((cacheable - cached) * own.cache_write_1h / max(own.cache_write, 1))
+    return Usage(prompt - cacheable, cached, cacheable - cached, own.output, for_an_hour)
+
+
+def _after_last_mark(request: Request) -> int:
+    """The tokens that Anthropic would not cache for this client."""
+    dialect, conversation = request.dialect, request.conversation
+    assert isinstance(dialect, WireDialect)
+    if request.profile.cache_marks != "cache_control" or request.body.get("cache_control"):
+        return 0
+    last = max(dialect.marked_messages(request.body, conversation), default=-1)
+    return sum(map(tokens.count_message, conversation.messages[last + 1 :]))

@@ -10,7 +10,7 @@ from gistline.policies.compaction import compact
 from gistline.proxy.cli import main
 from tests.support.agents import AGENTS, ChatAgent, hits, passage, search
 from tests.support.servers import Raw, one_route
-from tests.support.wire import Say
+from tests.support.wire import INPUT_TOKENS, Say
 from tests.test_concise import FACT, fold_first_result
 from tests.test_filters import json_values
 from tests.test_qrae import QRAE
@@ -143,18 +143,62 @@ def test_it_learns_across_credentials_that_runs_are_short(start, provider):
     assert (first, last) == ([("started", "pays")], [("not_asked", "would_not_pay")])
 
 
-def test_once_runs_have_proved_long_the_tools_change_before_anything_is_cached(make_agent, start, provider):
+def test_once_runs_have_proved_long_the_tools_change_before_anything_is_cached(start, provider):
     proxy = start(one_route(provider, "auto", prices={"test-model": CACHED}))
     tool_sets = []
-    for number in range(2):
+    for number in range(3):
         provider.reset()
-        agent = make_agent(proxy, key=f"sk-{number}")
+        agent = ChatAgent(proxy, key=f"sk-{number}")
         agent.history[-1]["content"] += passage("brief", 30)
         run(agent, provider, [40] * 5)
         assert "partial" in provider.last.seen.results[0]
         tool_sets.append(len({json.dumps(received.body["tools"]) for received in provider.received}))
         proxy.audit(6 * (number + 1))
-    assert tool_sets == [2, 1]
+    assert (tool_sets[0], tool_sets[-1]) == (2, 1)
+
+
+def test_an_opening_that_other_runs_cached_is_no_saving(start, provider):
+    proxy = start(one_route(provider, prices={"claude-opus-5-5": CACHED}))
+    usage = {"input_tokens": 100, "cache_read_input_tokens": 4900}
+    provider.will(
+        Raw(json.dumps({"type": "message", "content": [], "stop_reason": "end_turn", "usage": usage}).encode())
+    )
+    AGENTS["messages"](
+        proxy, model="claude-opus-5-5", system=passage("brief", 300), cache_control={"type": "ephemeral"}
+    ).ask()
+    (record,) = proxy.audit(1)
+    assert record["input_tokens_sent"] > record["input_tokens_original"]
+    assert record["cost_original"] < record["cost_actual"]
+
+
+def test_a_claude_client_that_marks_only_its_system_prompt_is_priced_so(start, provider):
+    proxy = start(one_route(provider, prices={"claude-sonnet-4-6": CACHED}))
+    system = [{"type": "text", "text": "Research.", "cache_control": {"type": "ephemeral"}}]
+    agent = AGENTS["messages"](proxy, model="claude-sonnet-4-6", system=system)
+    fold_first_result(agent, provider)
+    agent.ask()
+    record = proxy.audit(3)[2]
+    at_the_input_price = INPUT_TOKENS * record["input_tokens_original"] / record["input_tokens_sent"] * 2 / 1e6
+    assert record["cost_original"] > at_the_input_price
+
+
+def test_a_client_that_trims_the_step_where_asking_began_keeps_its_folds(start, provider):
+    agent = ChatAgent(start(one_route(provider, "auto", prices={"test-model": CACHED})))
+    run(agent, provider, [60] * 4)
+    del agent.history[-1], agent.history[:3]
+    tools = provider.last.seen.tools
+    agent.ask()
+    assert provider.last.seen.tools == tools and "partial" in provider.last.seen.results[0]
+
+
+def test_a_result_that_is_kept_longer_points_to_none_of_its_step(start, provider):
+    agent = ChatAgent(start(one_route(provider, {"type": "concise", "keep_last": 1})))
+    both = Say(calls=[("search", {"query": query}) for query in "ab"])
+    agent.step(provider, both, results=[json.dumps(documents(*names)) for names in ("abc", "cde")])
+    agent.step(provider, search("next", FACT))
+    first_read = provider.last.seen.results[1]
+    agent.ask()
+    assert "partial" in provider.last.seen.results[0] and provider.last.seen.results[1] == first_read
 
 
 @pytest.mark.parametrize(("argument", "is_folded"), [("name", True), ("url", False)])

@@ -131,6 +131,9 @@ def test_results_that_led_to_an_answer_are_concluded_by_the_next_call(agent, pro
     agent.ask()
     seen = provider.last.seen
     assert "partial" in seen.results[0] and FACT in seen.of("call")[1] and seen.text.count(FACT) == 1
+    del agent.history[-1], agent.history[0]
+    agent.ask()
+    assert "partial" in provider.last.seen.results[0]
     branch.step(provider, search("other", ""))
     branch.ask()
     assert provider.last.seen.results[0] == hits("first")

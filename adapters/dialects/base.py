@@ -114,6 +114,14 @@ class WireDialect(ABC):
     def count_marks(self, body: Json) -> int:
         return sum(1 for _ in client_marks(body))
 
+    def marked_messages(self, body: Json, conversation: Conversation) -> list[int]:
+        """The positions of those that hold a cache breakpoint."""
+        system = {"content": body.get("system")}
+        items = (
+            body[self.history_key][message.end - 1] if message.end else system for message in conversation.messages
+        )
+        return [at for at, item in enumerate(items) if any(client_marks(as_object(item), depth=1))]
+
     def drop_thinking(self, draft: Draft) -> None:
         draft.body[self.history_key] = list(filter(None, map(self.without_thinking, draft.body[self.history_key])))
 
