@@ -25,6 +25,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def whole(text: str) -> int:
+    return 0 if text == "0" else positive(text)
+
+
 def price(text: str) -> Price:
     try:
         return Price.model_validate(
@@ -109,7 +113,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--count", type=positive, default=50, help="questions; default: %(default)s")
     evaluate.add_argument("--seed", type=int, default=0, help="draws the questions; default: %(default)s")
     evaluate.add_argument("--hits", type=positive, default=10, help="per search; default: %(default)s")
-    evaluate.add_argument("--min-searches", type=positive, default=0, metavar="N", help="forced, for small models")
+    evaluate.add_argument("--min-searches", type=whole, default=0, metavar="N", help="forced, for small models")
     evaluate.add_argument("--max-searches", type=positive, default=6, metavar="N", help="default: %(default)s")
     evaluate.add_argument("--parallel", type=positive, default=4, metavar="N", help="default: %(default)s")
     evaluate.add_argument("--request", type=json_object, default={}, metavar="JSON", help="more request fields")

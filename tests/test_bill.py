@@ -267,6 +267,7 @@ def test_eval_compares_a_route_with_the_direct_run(proxy, provider, tmp_path, ca
         return search("river", conclusion) if len(seen.results) < 4 else Say("The Scheldt")
 
     provider.model = model
+    provider.will(Raw(b"{}", 429, headers={"retry-after": "0"}))
     assert main(["eval", str(tmp_path / "questions.json"), "-c", str(proxy.config_path), "--model", "m", "--json"]) == 0
     direct, routed = json.loads(capsys.readouterr().out)["ways"].values()
     assert direct["em"]["mean"] == routed["em"]["mean"] == 1 and routed["steps"]["mean"] == 5

@@ -1,5 +1,6 @@
 """A plain function-calling search agent. It knows nothing of the proxy but its address."""
 
+import asyncio
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +15,7 @@ from gistline.policies.upstream import ProxyError
 
 _SYSTEM = "Answer the question by searching the encyclopaedia. Search for one fact at a time, and answer briefly."
 _LAST_CALL = "Using the search results above, answer in a few words: {}"
-
-
+_BUSY, _WAITS, _LONGEST_WAIT = (429, 529), (1, 2, 4, 8), 60
 _SEARCH = {
     "name": "search",
     "description": "Search the encyclopaedia.",
@@ -33,9 +33,8 @@ class Library:
     def search(self, query: str, hits: int, seen: set[int]) -> str:
         """Small models repeat their queries, so each search gives paragraphs that the run has not had yet."""
         scores = self._index.scores(query)
-        best = sorted({at for at, score in enumerate(scores) if score > 0} - seen, key=lambda at: (-scores[at], at))[
-            :hits
-        ]
+        matching = {at for at, score in enumerate(scores) if score > 0} - seen
+        best = sorted(matching, key=lambda at: (-scores[at], at))[:hits]
         seen.update(best)
         return "\n\n".join(f"[{number}] {self._texts[at]}" for number, at in enumerate(best, 1)) or "No results."
 
@@ -90,8 +89,13 @@ class Agent:
     async def _ask(self, run: Run, **fields: object) -> Json:
         body = {**self.request, "messages": run.messages, **fields}
         path = f"/routes/{self.route}/v1/chat/completions"
-        async with self.client.post(path, json=body, headers=self.headers) as response:
-            raw = await response.read()
+        for wait in (*_WAITS, None):
+            async with self.client.post(path, json=body, headers=self.headers) as response:
+                raw = await response.read()
+            if response.status not in _BUSY or wait is None:
+                break
+            asked = response.headers.get("retry-after", "")
+            await asyncio.sleep(min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else wait)
         data = parse_object(raw) or {}
         if response.status != 200 or not (choices := as_objects(data.get("choices"))):
             cause = as_text(as_object(data.get("error")).get("message")) or raw[:300].decode(errors="replace")
