@@ -101,16 +101,21 @@ def _tabulated(value: Any, once: Callable[[str], str]) -> Any:
         return {key: _tabulated(item, once) for key, item in value.items()}
     if type(value) is not list:
         return once(value) if type(value) is str else value
-    objects = [item for item in value if type(item) is not str]  # a string may say what was left out
+    is_grouped = all(type(item) is list for item in value)  # as with a list of hits for each query
+    groups = value if is_grouped else [value]
+    objects = [
+        item for group in groups for item in group if type(item) is not str
+    ]  # a string may name what is left out
     if len(objects) >= _FEWEST_ROWS and all(type(item) is dict and item for item in objects):
         columns, *others = ([name for name, _ in _cells(item)] for item in objects)
         if all(other == columns for other in others) and len(set(columns)) == len(columns):
-            rows = [item if type(item) is str else [cell for _, cell in _cells(item)] for item in value]
-            return {
-                "columns": columns,
-                "rows": [once(row) if type(row) is str else [_tabulated(cell, once) for cell in row] for row in rows],
-            }
+            rows = [[_row(item, once) for item in group] for group in groups]
+            return {"columns": columns, "groups": rows} if is_grouped else {"columns": columns, "rows": rows[0]}
     return [_tabulated(item, once) for item in value]
+
+
+def _row(item: Any, once: Callable[[str], str]) -> Any:
+    return once(item) if type(item) is str else [_tabulated(cell, once) for _, cell in _cells(item)]
 
 
 def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

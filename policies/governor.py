@@ -25,6 +25,8 @@ NAME = "governor"
 _CONCLUSION, _EMPTY_CONCLUSION, _STUB = 60, 8, 24
 _INSTRUCTION, _PER_FURTHER_TOOL = 135, 28
 _MOST_CHOICES = 4
+_MARGIN = 1.1
+"""Asking cannot be undone, and a forecast that barely pays is within its own error."""
 _ASK_FROM, _FOLD_FROM = 0.4, 0.7
 """Shares of the context window."""
 
@@ -67,7 +69,7 @@ class Governor:
         if not may_start:
             return None
         gain, cost = self._worth_of_asking(writer_price)
-        reason = "near_context_window" if self._is_past(_ASK_FROM) else "pays" if gain > cost else ""
+        reason = "near_context_window" if self._is_past(_ASK_FROM) else "pays" if gain > _MARGIN * cost else ""
         self._note("started" if reason else "not_asked", reason or "would_not_pay", gain, cost)
         self._plan.asks = bool(reason)
         return current if reason else None

@@ -26,6 +26,8 @@ def documents(*names):
 def untabulated(value):
     if isinstance(value, list):
         return list(map(untabulated, value))
+    if isinstance(value, dict) and list(value) == ["columns", "groups"]:
+        return [untabulated({"columns": value["columns"], "rows": rows}) for rows in value["groups"]]
     if isinstance(value, dict) and list(value) == ["columns", "rows"]:
         return [
             row if isinstance(row, str) else dict(zip(value["columns"], untabulated(row), strict=True))
@@ -34,7 +36,12 @@ def untabulated(value):
     return {key: untabulated(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-@given(st.lists(st.fixed_dictionaries({"first key": st.integers(), "second key": st.lists(json_values, max_size=2)})))
+like_objects = st.lists(
+    st.fixed_dictionaries({"first key": st.integers(), "second key": st.lists(json_values, max_size=2)})
+)
+
+
+@given(like_objects | st.lists(like_objects, max_size=3))
 def test_a_table_holds_what_the_list_did(items):
     def parsed(value):
         """Strings that hold JSON are unwrapped."""
@@ -53,6 +60,10 @@ def test_a_table_holds_what_the_list_did(items):
 @pytest.mark.parametrize("text", ['{"a": 1, "a": 2}', '["\\ud83d",   1]', "[" * 5000, "[1] A title", "plain"])
 def test_what_cannot_be_written_again_stays(text):
     assert compact(text) == text
+
+
+def test_the_lists_of_several_queries_share_their_columns():
+    assert compact(json.dumps([documents(*"ab"), documents(*"cd")])).count("score") == 1
 
 
 def test_escapes_go_and_numbers_keep_their_spelling():
