@@ -268,18 +268,25 @@ def test_replay_compares_bills_and_counts_evidence(tmp_path, capsys):
     assert folded["bill_saved"] > 0.4 and folded["evidence"] == {"in_prompt": 1, "by_recall": 1}
 
 
-def test_eval_compares_a_route_with_the_direct_run(proxy, provider, tmp_path, capsys):
+def test_eval_compares_routes_with_the_direct_run(start, provider, tmp_path, capsys):
+    config = one_route(provider)
+    config["routes"].append({"name": "writer", "upstream": "main", "policy": {"type": "concise", "mode": "two-stage"}})
+    proxy = start(config)
     paragraphs = [{"title": f"Town {n}", "text": passage(n)} for n in range(40)]
     questions = [{"question": f"Which river, {n}?", "answer": "Scheldt", "paragraphs": paragraphs} for n in range(3)]
     (tmp_path / "questions.json").write_text(json.dumps(questions))
 
     def model(seen):
+        if not seen.tools:
+            return Say(FACT)
         conclusion = FACT if "conclusion" in seen.tools["search"]["properties"] else None
         return search("river", conclusion) if len(seen.results) < 4 else Say("The Scheldt")
 
     provider.model = model
     provider.will(Raw(b"{}", 429, headers={"retry-after": "0"}))
-    assert main(["eval", str(tmp_path / "questions.json"), "-c", str(proxy.config_path), "--model", "m", "--json"]) == 0
-    direct, routed = json.loads(capsys.readouterr().out)["ways"].values()
+    options = ["-c", str(proxy.config_path), "--model", "m", "--route", "research", "--route", "writer", "--json"]
+    assert main(["eval", str(tmp_path / "questions.json"), *options]) == 0
+    direct, routed, written = json.loads(capsys.readouterr().out)["ways"].values()
     assert direct["em"]["mean"] == routed["em"]["mean"] == 1 and routed["steps"]["mean"] == 5
     assert routed["input_tokens"]["difference_interval"][1] < 0 and "bill" not in routed
+    assert written["conclusions_usable"]["mean"] == routed["conclusions_usable"]["mean"] == 3

@@ -133,9 +133,9 @@ def test_a_blank_answer_is_refused(question_file):
 
 
 def test_eval_keeps_the_finished_runs_when_a_later_one_fails(proxy, provider, question_file, tmp_path, capsys):
-    provider.will(Say("Scheldt"), Raw(b'{"error": {"message": "Slow down."}}', 429))
+    provider.will(Say("Scheldt"), Raw(b'{"error": {"message": "No credit."}}', 402))
     options = ["-c", str(proxy.config_path), "--model", "m", "--transcripts", str(kept := tmp_path / "runs.jsonl")]
-    assert main(["eval", str(question_file()), *options]) == 1 and "429: Slow down." in capsys.readouterr().err
+    assert main(["eval", str(question_file()), *options]) == 1 and "402: No credit." in capsys.readouterr().err
     assert json.loads(kept.read_text())["answer"] == "Scheldt"
 
 

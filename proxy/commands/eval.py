@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 from argparse import Namespace
-from dataclasses import replace
 from statistics import fmean
 
 from gistline.adapters.questions import Question, read_questions
@@ -53,15 +52,12 @@ async def _evaluate(config: Config, options: Namespace, runs: dict[str, list[Jso
     chosen = random.Random(options.seed).sample(questions, min(options.count, len(questions)))
     request = {"model": model, **options.request}
     limits = options.hits, options.min_searches, max(options.min_searches, options.max_searches)
-    async with embedded_proxy(config) as proxy:
-        direct = Agent(
-            proxy.client, routes[0].name, routes[0].key_from_environment(), request, Library(questions), *limits
-        )
-        agents = {_DIRECT: replace(direct, headers={**direct.headers, "x-gistline-policy": "passthrough"})}
-        agents |= {
-            route.name: replace(direct, route=route.name, headers=route.key_from_environment()) for route in routes
-        }
-        for way, agent in agents.items():
+    library = Library(questions)
+    for way, route in {_DIRECT: routes[0], **{route.name: route for route in routes}}.items():
+        headers = route.key_from_environment() | ({"x-gistline-policy": "passthrough"} if way == _DIRECT else {})
+        # A proxy for each, or a route would find the conclusions that an earlier one wrote for the same turns.
+        async with embedded_proxy(config) as proxy:
+            agent = Agent(proxy.client, route.name, headers, request, library, *limits)
             runs[way] = await _run_all(proxy, way, agent, chosen, options.parallel)
 
 
