@@ -148,16 +148,15 @@ def test_eval_answers_a_call_that_has_no_id(proxy, provider, question_file):
 
 
 def test_a_long_eval_still_finds_its_first_audit_lines(proxy, question_file, monkeypatch):
-    audit, seen = EmbeddedProxy.audit, []
+    audit = EmbeddedProxy.audit
 
     async def grow(self, request_ids):
-        seen.extend(request_ids)
         records = await audit(self, request_ids)
-        if len(seen) == 1:
-            with self.audit_path.open("ab") as log:
-                log.write(b" " * 101 * 2**20 + b"\n")  # past the size at which a log is rotated
-        else:
-            assert seen[0].encode() in self.audit_path.read_bytes()
+        with self.audit_path.open("ab") as log:
+            log.write(b" " * 101 * 2**20 + b"\n")  # past the size at which a log is rotated
+        async with self.client.post("/v1/chat/completions", json={}) as later:
+            await audit(self, [later.headers["x-gistline-request-id"]])
+        assert request_ids[0].encode() in self.audit_path.read_bytes()
         return records
 
     monkeypatch.setattr(EmbeddedProxy, "audit", grow)
