@@ -48,6 +48,8 @@ def keep_conclusion(request: Request, results: list[Result], answer: Answer) -> 
         return  # a final answer carries none
     distinct = dict.fromkeys(text.strip() for text in screen.conclusions)
     conclusion = " ".join(filter(None, distinct)) if distinct else None
+    if answer.follows_failed_recall:
+        conclusion = None  # the model may have concluded from the proxy's answer, not from the results
     finish = "cut_off" if screen.conclusion_is_broken else answer.reply.finish
     note = _checked(request, results, conclusion, finish, calls, answer.recalled_chars, fused=True)
     request.memory.add(NAME, request.conversation.current, note, Signature.of(screen.shown_text, calls))

@@ -17,8 +17,9 @@ from gistline.policies.upstream import Answer, Events, Head, ProxyError, Reply, 
 NAME = "recall"
 MAX_ROUNDS = 3
 
-_TOOL_DESCRIPTION = "Get the full text of a result marked partial."
+_TOOL_DESCRIPTION = "Rarely needed: rereads a result marked partial. For anything else, use search."
 _FOR_CLEARED_RESULTS = " For a cleared result, give the query or URL of its call as the id."
+_NO_SUCH_ID = "No such id. Go on without it: use search, or answer."
 _TOOL_SCHEMA = {
     "type": "object",
     "properties": {"id": {"type": "string"}},
@@ -72,6 +73,7 @@ class _Exchange:
         self._tool, self._tag = recall_channel(request)
         self._hidden: list[Round] = []
         self._recalled_chars = 0
+        self._found_nothing = False
         self._head: Head | None = None
         self._splicer: Splicer | None = None
         self._reply = Reply()
@@ -99,7 +101,7 @@ class _Exchange:
             if frames := self._splicer.drop_ending():
                 yield frames
 
-        yield Answer(self._reply, screen, self._recalled_chars)
+        yield Answer(self._reply, screen, self._recalled_chars, self._found_nothing)
         await self._remember(asked if _acts(screen) else None, screen)
         if not self._head.streamed:
             yield self._head
@@ -211,6 +213,9 @@ class _Exchange:
         turn = self._answer(asked, self._conversation.current, folded=False)
         self._hidden.append(asked)
         self._recalled_chars += len(turn.text_answer) + sum(len(text) for _, text in turn.answers)
+        self._found_nothing = any(
+            text.endswith(_NO_SUCH_ID) for text in (turn.text_answer, *dict(turn.answers).values())
+        )
         self._note_recall(asked)
         request.edits.before_turn.setdefault(self._conversation.current, []).append(turn)
         return request
@@ -244,7 +249,7 @@ class _Exchange:
                 texts.append(layout.raw(layout.chunks[int(part) - 1]))
             else:
                 texts.append(result.text)
-        return "\n\n".join(texts) or "No such id. Copy the id from a result marked partial, or continue without it."
+        return "\n\n".join(texts) or _NO_SUCH_ID
 
     def _note_recall(self, asked: Round) -> None:
         self._request.note(NAME, "recalled", ids=[f"r{found[0]}" for found in _ID.finditer(asked.wanted)][:_MOST_IDS])

@@ -77,6 +77,7 @@ class Answer:
     screen: Screen
     recalled_chars: int
     """Recalled text that the model read for this turn."""
+    follows_failed_recall: bool = False
 
 
 Event = Head | list[Frame] | Reply | Answer

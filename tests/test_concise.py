@@ -181,6 +181,13 @@ def test_recall_of_an_unknown_id_says_so(agent, provider):
     assert (turn.text, provider.last.seen.results[-1]) == ("Done.", "There is no result r000001.")
 
 
+def test_a_conclusion_from_a_failed_recall_replaces_no_result(agent, provider):
+    agent.step(provider, search("first"))
+    agent.step(provider, Say(calls=[("gistline_recall", {"id": "1"})]), search("second", "No such id."))
+    agent.ask()
+    assert provider.last.seen.results[0] == hits("first")
+
+
 def test_a_recall_that_was_cut_off_is_never_replayed(proxy, provider):
     fold_first_result(agent := ChatAgent(proxy), provider)
     agent.step(provider, Say(calls=[*search("third", "More.").calls, ("gistline_recall", '{"id": "')]))
