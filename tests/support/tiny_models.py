@@ -4,7 +4,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-torch.set_num_threads(1)  # tests compare outputs closely, and threaded kernels do not always repeat theirs
+torch.set_num_threads(1)  # on several threads, the first `cos` in a process is now and then off by 1e-4
 
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
