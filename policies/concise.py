@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import aclosing
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -18,7 +19,7 @@ from gistline.policies.concluding import (
     write_missing,
 )
 from gistline.policies.conclusions import WRITER_MAX_TOKENS
-from gistline.policies.conversation import Result, Step
+from gistline.policies.conversation import Result, Step, Tool
 from gistline.policies.first_read import FirstRead
 from gistline.policies.governor import Governor
 from gistline.policies.memory import Signature
@@ -61,7 +62,7 @@ class Concise:
         async with aclosing(self._upstream.send(request)) as events:
             async for event in events:
                 if isinstance(event, Answer) and request.carrier:
-                    await compute(request.size, keep_conclusion, request, request.awaiting_conclusion, event)
+                    await compute(request.size, keep_conclusion, request, event)
                 if isinstance(event, Answer) and request.searcher and rewrite.governor:
                     rewrite.governor.remember(Signature.of(event.screen.shown_text, event.screen.shown_calls))
                 yield event
@@ -80,7 +81,11 @@ class _Rewrite:
             self.governor = Governor(request, request.target.price, self._prose, self._reading)
         # Tools come first in a prompt, so adding them with the first request spares one loss of the whole cache.
         is_free = self.governor and self._is_fused and not request.profile.binds_thinking
-        self._may_ask_early = bool(is_free and options.searcher(request.conversation))
+        self._may_ask_early = bool(is_free and self._searcher)
+
+    @cached_property
+    def _searcher(self) -> Tool | None:
+        return self._options.searcher(self._request.conversation)
 
     async def run(self) -> None:
         request, options, prose = self._request, self._options, self._prose
@@ -127,7 +132,8 @@ class _Rewrite:
         kept_whole = set(read[-options.keep_last :] if options.keep_last else ())
         # A later turn's signed thinking would not survive the fold, and a writer needs no turn.
         noted = notes if self._is_fused and not request.profile.binds_thinking else set(steps)
-        concluded_by, request.awaiting_conclusion = concluding_steps(steps, noted), due_now(steps, prose, noted)
+        concluded_by = concluding_steps(steps, noted)
+        request.awaiting_conclusion = due_now(prose, concluded_by)
         reasons = {step: why_unconcluded(step, concluded_by[step], notes) for step in steps}
         if request.profile.binds_thinking:
             bound = [step for step in steps if step.turn and (step.turn.signed or options.keep_last)]
@@ -149,8 +155,7 @@ class _Rewrite:
 
     def _searcher_name(self, first: Result | None) -> str:
         """The function that gets the full instruction. It must not depend on when asking began."""
-        searcher = self._options.searcher(self._request.conversation)
-        return searcher.name if searcher else first.call.name if first else ""
+        return self._searcher.name if self._searcher else first.call.name if first else ""
 
     def _fold(self, step: Step, by: Step, note: Note, staying: Collection[Result], why_staying: str) -> list[Result]:
         request, folded = self._request, []

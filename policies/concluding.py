@@ -33,14 +33,13 @@ def concluding_steps(steps: list[Step], noted: Container[Step] = ()) -> dict[Ste
     return found
 
 
-def due_now(steps: list[Step], results: dict[Step, list[Result]], noted: Container[Step] = ()) -> list[Result]:
+def due_now(results: dict[Step, list[Result]], concluded_by: dict[Step, Step]) -> list[Result]:
     """Those of the results that the coming turn concludes."""
-    concluded_by = concluding_steps(steps, noted)
-    return [result for step, own in results.items() if concluded_by[step] is steps[-1] for result in own]
+    return [result for step, own in results.items() if not concluded_by[step].turn for result in own]
 
 
-def keep_conclusion(request: Request, results: list[Result], answer: Answer) -> None:
-    screen = answer.screen
+def keep_conclusion(request: Request, answer: Answer) -> None:
+    screen, results = answer.screen, request.awaiting_conclusion
     if not (results or answer.recalled_chars):
         return
     calls = screen.shown_calls

@@ -59,7 +59,7 @@ class Governor:
     def asking_since(self, writer_price: float, may_ask_early: bool) -> Step | None:
         """The step from which conclusions are asked for. `writer_price` is paid on each result in two-stage mode."""
         request, current = self._request, self._steps[-1]
-        if since := next((step for step, plan in self._plans.items() if plan.asks), None):
+        if since := self._asked_since:
             return since
         if request.searcher:
             may_start = not request.conversation.is_signed_from(self._steps[0])
@@ -112,7 +112,7 @@ class Governor:
     def remember(self, reply: Signature | None) -> None:
         """Runs that open alike share a first step. Where thinking is bound to the tools, each needs its own plan."""
         # Each step says that conclusions are asked for, since a client may trim the one at which that began.
-        plan = Plan(self._plan.asks or any(plan.asks for plan in self._plans.values()), self._plan.folds)
+        plan = Plan(self._plan.asks or bool(self._asked_since), self._plan.folds)
         if plan != Plan() or (reply and not self._request.conversation.is_signed_from(self._steps[0])):
             self._request.memory.add(NAME, self._steps[-1], plan, reply)
 
@@ -240,6 +240,11 @@ class Governor:
         return min(1, max(0, stubs - _STUB * len(results)) / sum(map(self._reading.size, results)))
 
     @property
+    def _asked_since(self) -> Step | None:
+        """By the plans of earlier requests."""
+        return next((step for step, plan in self._plans.items() if plan.asks), None)
+
+    @property
     def _instruction(self) -> float:
         return _INSTRUCTION + _PER_FURTHER_TOOL * max(0, len(self._request.conversation.functions) - 1)
 
@@ -276,7 +281,7 @@ class Governor:
     def _sizes(self) -> list[float]:
         """Of the tools, and then of each step's inputs and turn, as the last request sent them."""
         sizes = [sum(estimate(f"{tool.description}{tool.schema}") for tool in self._request.conversation.tools)]
-        sizes[0] += self._instruction * any(plan.asks for plan in self._plans.values())
+        sizes[0] += self._instruction * bool(self._asked_since)
         scale = self._experience.scale
         for step in self._steps:
             prose = self._prose.get(step, ())

@@ -47,4 +47,4 @@ async def clear_on_the_server(
                 cleared = True
     if cleared:
         request.edits.clearing = Clearing(frozenset(tools), frozenset(keep_from))
-    return due_now(conversation.steps, covered, notes)
+    return due_now(covered, concluded_by)

@@ -13,7 +13,7 @@ from gistline.adapters.recordings import Playback, Recording, read_recordings
 from gistline.adapters.stores.in_memory import InMemoryStore
 from gistline.adapters.text_files import InputError
 from gistline.policies.concise import ConciseOptions
-from gistline.policies.concluding import due_now
+from gistline.policies.concluding import concluding_steps, due_now
 from gistline.policies.conclusions import writer_prompt
 from gistline.policies.conversation import Step
 from gistline.policies.recall import recall_channel
@@ -145,7 +145,7 @@ class Replay:
         conversation = request.conversation
         results = step.results
         if self._selection.mode == "fused":
-            results = due_now(conversation.steps, {each: each.results for each in conversation.steps})
+            results = due_now({each: each.results for each in conversation.steps}, concluding_steps(conversation.steps))
         prose = [result for result in results if self._selection.fits(result, conversation)]
         if not prose:
             return "", ""

@@ -122,10 +122,8 @@ def _build_route(route: RouteConfig, config: Config, resources: Resources, targe
         return PromptModel(resources.backend(name), model, name == route.upstream, partial(targets.of, name))
 
     def guarded(innermost: Upstream, direct: Upstream, writer: Callable[[Model], Model]) -> Upstream:
-        stack, selections = (
-            innermost,
-            [policy for policy in policies if isinstance(policy, QraeOptions | ConciseOptions)],
-        )
+        stack = innermost
+        selections = [policy for policy in policies if isinstance(policy, QraeOptions | ConciseOptions)]
         for policy in reversed(selections):
             if isinstance(policy, QraeOptions):
                 stack = Qrae(stack, policy, resources.scorer(policy.scorer or route.upstream, policy))

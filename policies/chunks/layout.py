@@ -41,16 +41,13 @@ class Layout:
     """One document cut into passages, not separate hits."""
     wrap: Callable[[str], str] = str
     """Puts `source` back into the envelope that it came in."""
-    quote: Callable[[str], str] = str
+    as_item: Callable[[str], str] = str
     """Writes any text as an item of this format."""
     joiner: str | None = None
     """What stands between items, where the format allows no choice."""
 
     def raw(self, chunk: Chunk) -> str:
         return self.source[chunk.start : chunk.end]
-
-    def as_item(self, note: str) -> str:
-        return self.quote(note)
 
     def rebuild(self, left_out: Collection[int], further_items: Sequence[str]) -> str:
         """The result without the chunks at those positions."""

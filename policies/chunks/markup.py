@@ -28,7 +28,7 @@ def split_xml(text: str) -> Layout | None:
         if (run := next((run for run in runs if len(run) > 1), None)) and are_most_of(
             text, [span for run in runs for span in run]
         ):
-            return Layout(text, chunks_of(text, runs, _fields), quote=_note, joiner=text[run[0][1] : run[1][0]])
+            return Layout(text, chunks_of(text, runs, _fields), as_item=_note, joiner=text[run[0][1] : run[1][0]])
     return None
 
 

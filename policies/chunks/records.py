@@ -28,7 +28,7 @@ def _split_yaml(text: str) -> Layout | None:
     # Bullets such as `- Note: …` in a page have one field each.
     if not are_most_of(text, items) or not all(_YAML_KEY.search(text, start + 1, end) for start, end in items):
         return None
-    return Layout(text, chunks_of(text, [items], _yaml_fields), quote=lambda note: dash + json_string(note))
+    return Layout(text, chunks_of(text, [items], _yaml_fields), as_item=lambda note: dash + json_string(note))
 
 
 def _yaml_fields(item: str) -> Iterator[Field]:

@@ -28,15 +28,15 @@ def split_structure(text: str, split_inner: Callable[[str], Layout] | None) -> L
             outermost.append(items)
     if records := _records(text, objects, outermost):
         chunks = chunks_of(text, [records], _fields)
-        return Layout(text, chunks, is_list=True, quote=json_string, joiner=text[records[0][1] : records[1][0]])
+        return Layout(text, chunks, is_list=True, as_item=json_string, joiner=text[records[0][1] : records[1][0]])
     if 2 * sum(end - start for items in outermost for start, end in items) >= len(text):
         chunks = chunks_of(text, outermost, _fields)
         if _URL_KEY.match(text, outermost[-1][0][0]):
-            return Layout(text, chunks, quote=lambda note: f'{json_string(note)}: ""', joiner=", ")
+            return Layout(text, chunks, as_item=lambda note: f'{json_string(note)}: ""', joiner=", ")
         # Texts whose ids or scores are in a list of their own would no longer line up with them.
         lengths = Counter(map(len, every_list))
         is_column = any(text[items[0][0]] in "\"'" and lengths[len(items)] > 1 for items in outermost)
-        return Layout(text, chunks, is_list=True, is_page=is_column, quote=json_string)
+        return Layout(text, chunks, is_list=True, is_page=is_column, as_item=json_string)
     start, end = longest
     if 2 * (end - start) >= len(text) and split_inner:
         inner = split_inner(decode_literal(text[start:end]))
